@@ -1,0 +1,3 @@
+"""Medical image registration that knows when it has failed."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,135 @@
+"""Grids and images.
+
+Everything is three-dimensional. A 2D image has shape (1, rows, columns) and lies in the plane x = 0, so one set of
+kernels serves both and the fastest axis in memory is never the empty one.
+"""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def apply_matrix(matrix: np.ndarray, points: ArrayLike) -> np.ndarray:
+    """Map points, one to a row, through a 4×4 affine matrix."""
+    return np.asarray(points) @ matrix[:3, :3].T + matrix[:3, 3]
+
+
+def scale_and_shift(scale: ArrayLike = 1.0, shift: ArrayLike = 0.0) -> np.ndarray:
+    """The 4×4 matrix of x ↦ scale · x + shift."""
+    matrix = np.eye(4)
+    matrix[range(3), range(3)] = scale
+    matrix[:3, 3] = shift
+    return matrix
+
+
+def box_corners(low: ArrayLike, high: ArrayLike) -> np.ndarray:
+    return np.array(list(itertools.product(*np.column_stack([low, high]))))
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A lattice in space. `affine` maps voxel indices to RAS millimetres."""
+
+    shape: tuple[int, ...]
+    affine: np.ndarray
+
+    @property
+    def ndim(self) -> int:
+        return 2 if self.shape[0] == 1 else 3
+
+    @property
+    def axes(self) -> slice:
+        """The axes along which the image extends."""
+        return slice(3 - self.ndim, 3)
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1] * self.shape[2]
+
+    @cached_property
+    def inverse(self) -> np.ndarray:
+        return np.linalg.inv(self.affine)
+
+    @cached_property
+    def spacing(self) -> np.ndarray:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def extent(self) -> np.ndarray:
+        return self.spacing * self.shape
+
+    @cached_property
+    def voxel_volume(self) -> float:
+        """In mm³, or mm² in 2D."""
+        return abs(float(np.linalg.det(self.affine[self.axes, self.axes])))
+
+    @property
+    def mean_spacing(self) -> float:
+        return self.voxel_volume ** (1 / self.ndim)
+
+    @property
+    def centre(self) -> np.ndarray:
+        return apply_matrix(self.affine, (np.array(self.shape) - 1) / 2)
+
+    def corners(self) -> np.ndarray:
+        """The eight outer corners of the field of view."""
+        return apply_matrix(self.affine, box_corners([-0.5] * 3, np.array(self.shape) - 0.5))
+
+    def points(self) -> np.ndarray:
+        """Every voxel's position, with shape (*shape, 3)."""
+        return apply_matrix(self.affine, np.moveaxis(np.indices(self.shape), 0, -1))
+
+    def cropped(self, region: tuple[slice, ...]) -> Grid:
+        """The grid of `voxels[region]`."""
+        spans = [range(size)[part] for size, part in zip(self.shape, region, strict=True)]
+        moved = scale_and_shift([span.step for span in spans], [span.start for span in spans])
+        return Grid(tuple(len(span) for span in spans), self.affine @ moved)
+
+    def resized(self, shape: ArrayLike) -> Grid:
+        """The same field of view with another number of voxels."""
+        shape = np.asarray(shape, int)
+        ratio = np.array(self.shape) / shape
+        return Grid(tuple(shape.tolist()), self.affine @ scale_and_shift(ratio, (ratio - 1) / 2))
+
+    def with_spacing(self, spacing: float) -> Grid:
+        """The same field of view in voxels that are nearly cubes of that size."""
+        # The odd offset keeps round extents, which are common, away from a tie that rounding in a header would tip.
+        shape = np.maximum(np.floor(self.extent / spacing + 0.5137), 3)
+        return self.resized(np.where(np.array(self.shape) == 1, 1, shape))
+
+    def halved(self) -> Grid:
+        """One point at the centre of each block of 2×2×2 voxels."""
+        wide = np.array(self.shape) > 1
+        return Grid(tuple((size + 1) // 2 for size in self.shape), self.affine @ scale_and_shift(1 + wide, wide / 2))
+
+    def matches(self, other: Grid) -> bool:
+        """Whether two grids differ by no more than the rounding of a header: a quarter of a voxel at any corner."""
+        return self.shape == other.shape and bool(
+            np.abs((self.corners() - other.corners()) @ self.inverse[:3, :3].T).max() < 0.25
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """C-ordered voxels on a grid: float32 intensities, or int32 labels with 0 as background."""
+
+    voxels: np.ndarray
+    grid: Grid
+
+    def cropped(self, region: tuple[slice, ...]) -> Image:
+        return Image(np.ascontiguousarray(self.voxels[region]), self.grid.cropped(region))
+
+
+def bounding_region(mask: np.ndarray, margin: ArrayLike = 0) -> tuple[slice, ...]:
+    """The slices around a mask, widened by `margin` voxels within the array. An empty mask gives the whole array."""
+    region = []
+    for axis, pad in enumerate(np.broadcast_to(margin, 3).tolist()):
+        used = mask.any(axis=tuple(other for other in range(3) if other != axis))
+        first, last = int(used.argmax()), len(used) - int(used[::-1].argmax())
+        region.append(slice(max(first - pad, 0), min(last + pad, len(used))))
+    return tuple(region)

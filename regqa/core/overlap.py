@@ -1,0 +1,31 @@
+"""Dice overlap."""
+
+import numpy as np
+
+
+def dice_from_counts(shared: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Dice for each label, and NaN where neither map has the label."""
+    with np.errstate(invalid="ignore"):
+        return 2 * shared / (first + second)
+
+
+def dice(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
+    """Dice of labels 1 to `count` between two maps that hold no other value but 0."""
+    sizes = (np.bincount(labels, minlength=count + 1)[1:] for labels in (first[first == second], first.ravel(), second.ravel()))
+    return dice_from_counts(*sizes)
+
+
+def number_labels(voxels: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Replace each of the sorted `labels` by its place among them, counted from 1, and anything else by 0."""
+    numbered = np.zeros(voxels.shape, np.int32)
+    drawn = voxels != 0
+    values = voxels[drawn]
+    places = np.searchsorted(labels, values).clip(max=len(labels) - 1)
+    numbered[drawn] = np.where(labels[places] == values, places + 1, 0)
+    return numbered
+
+
+def mean_present(values: np.ndarray, axis: int = -1) -> np.ndarray:
+    """The mean of what is not NaN, and quietly NaN where nothing is left."""
+    with np.errstate(invalid="ignore"):
+        return np.nansum(values, axis=axis) / np.isfinite(values).sum(axis=axis)

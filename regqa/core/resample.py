@@ -1,0 +1,158 @@
+"""Images and label maps on other grids."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from regqa.core.compiled import kernel
+from regqa.core.image import Grid, Image
+from regqa.core.lanes import load4
+from regqa.core.sampling import cell_at, is_inside, label_in, number_in
+from regqa.core.transform import Transform, trace
+
+SLAB_VOXELS = 1 << 20
+
+
+def slabs(grid: Grid, voxels: int = SLAB_VOXELS) -> Iterator[tuple[slice, ...]]:
+    """Cut a grid into regions of about that many voxels, so that no dense field of a large scan is ever held."""
+    planes = max(1, voxels // (grid.shape[1] * grid.shape[2]))
+    for first in range(0, grid.shape[0], planes):
+        yield slice(first, first + planes), slice(None), slice(None)
+
+
+def sample_intensities(voxels: np.ndarray, positions: np.ndarray, outside: float | None = None) -> np.ndarray:
+    """Interpolate linearly at positions from `trace`. Beyond the image lies `outside`, or by default its edge."""
+    values = np.empty(positions.shape[:-1], np.float32)
+    _sample_intensities(voxels, positions, values.reshape(-1), outside is None, float(outside or 0))
+    return values
+
+
+def sample_labels(voxels: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Interpolate each label linearly and keep the largest. Beyond the image lies background."""
+    labels = np.empty(positions.shape[:-1], np.int32)
+    _sample_labels(voxels, positions, labels.reshape(-1))
+    return labels
+
+
+def within(shape: tuple[int, ...], positions: np.ndarray) -> np.ndarray:
+    """Which positions fall inside an image of that shape."""
+    inside = np.empty(positions.shape[:-1], bool)
+    _mark_inside(shape, positions, inside.reshape(-1))
+    return inside
+
+
+def warp_image(moving: Image, transform: Transform, grid: Grid, outside: float) -> Image:
+    warped = np.empty(grid.shape, np.float32)
+    for slab in slabs(grid):
+        warped[slab] = sample_intensities(moving.voxels, trace(grid.cropped(slab), [transform], moving.grid), outside)
+    return Image(warped, grid)
+
+
+def warp_labels(moving: Image, transform: Transform, grid: Grid) -> Image:
+    warped = np.empty(grid.shape, np.int32)
+    for slab in slabs(grid):
+        warped[slab] = sample_labels(moving.voxels, trace(grid.cropped(slab), [transform], moving.grid))
+    return Image(warped, grid)
+
+
+def resize(image: Image, grid: Grid) -> Image:
+    """Resample onto a grid with the same axes, averaging as much as the new voxel size calls for."""
+    to_old = image.grid.inverse @ grid.affine
+    voxels = image.voxels
+    for axis, size in enumerate(grid.shape):
+        ratio, shift = to_old[axis, axis], to_old[axis, 3]
+        if size != voxels.shape[axis] or abs(ratio - 1) + abs(shift) > 1e-4:
+            voxels = _filter_axis(voxels, axis, np.arange(size) * ratio + shift, max(ratio, 1.0))
+    return Image(voxels, grid)
+
+
+def box_mean(voxels: np.ndarray, radius: int) -> np.ndarray:
+    """The mean over a cube of side 2 · radius + 1 on the first three axes, cut short at the edges."""
+    for axis in range(3):
+        if voxels.shape[axis] > 1:
+            means = np.empty_like(voxels)
+            _box_mean_lines(_lines(voxels, axis), radius, _lines(means, axis))
+            voxels = means
+    return voxels
+
+
+def _lines(voxels: np.ndarray, axis: int) -> np.ndarray:
+    return voxels.reshape(int(np.prod(voxels.shape[:axis])), voxels.shape[axis], -1)
+
+
+def _filter_axis(voxels: np.ndarray, axis: int, centres: np.ndarray, reach: float) -> np.ndarray:
+    taps = np.floor(centres - reach).astype(np.intp)[:, None] + 1 + np.arange(int(np.ceil(2 * reach)))
+    weights = np.maximum(1 - np.abs(taps - centres[:, None]) / reach, 0).astype(np.float32)
+    weights /= weights.sum(axis=1, keepdims=True)
+    filtered = np.zeros((*voxels.shape[:axis], len(centres), *voxels.shape[axis + 1 :]), np.float32)
+    _add_taps(_lines(voxels, axis), taps.clip(0, voxels.shape[axis] - 1), weights, _lines(filtered, axis))
+    return filtered
+
+
+@kernel
+def _add_taps(lines: np.ndarray, taps: np.ndarray, weights: np.ndarray, filtered: np.ndarray) -> None:
+    for outer in range(lines.shape[0]):
+        for place in range(taps.shape[0]):
+            if lines.shape[2] == 1:
+                value = np.float32(0)
+                for tap in range(taps.shape[1]):
+                    value += weights[place, tap] * lines[outer, np.uintp(taps[place, tap]), 0]
+                filtered[outer, place, 0] = value
+                continue
+            for tap in range(taps.shape[1]):
+                weight, source = weights[place, tap], np.uintp(taps[place, tap])
+                for inner in range(lines.shape[2]):
+                    filtered[outer, place, inner] += weight * lines[outer, source, inner]
+
+
+@kernel
+def _box_mean_lines(lines: np.ndarray, radius: int, means: np.ndarray) -> None:
+    length, width = lines.shape[1:]
+    shares = np.empty(length, np.float32)
+    for place in range(length):
+        shares[place] = 1 / (min(place + radius + 1, length) - max(place - radius, 0))
+    sums = np.empty(width, np.float32)
+    for outer in range(lines.shape[0]):
+        if width == 1:
+            running = np.float32(0)
+            for place in range(-radius, length):
+                entering = lines[outer, np.uintp(place + radius), 0] if place + radius < length else np.float32(0)
+                leaving = lines[outer, np.uintp(place - radius - 1), 0] if place > radius else np.float32(0)
+                running += entering - leaving
+                if place >= 0:
+                    means[outer, place, 0] = running * shares[place]
+            continue
+        sums[:] = 0
+        for place in range(-radius, length):
+            if place + radius < length:
+                for inner in range(width):
+                    sums[inner] += lines[outer, np.uintp(place + radius), inner]
+            if place > radius:
+                for inner in range(width):
+                    sums[inner] -= lines[outer, np.uintp(place - radius - 1), inner]
+            if place >= 0:
+                share = shares[place]
+                for inner in range(width):
+                    means[outer, np.uintp(place), inner] = sums[inner] * share
+
+
+@kernel
+def _sample_intensities(voxels: np.ndarray, positions: np.ndarray, values: np.ndarray, extend: bool, outside: float) -> None:
+    flat = voxels.reshape(-1)
+    for row in range(len(values)):
+        point = load4(positions, row)
+        values[row] = number_in(flat, cell_at(voxels.shape, point)) if extend or is_inside(voxels.shape, point) else outside
+
+
+@kernel
+def _sample_labels(voxels: np.ndarray, positions: np.ndarray, labels: np.ndarray) -> None:
+    flat = voxels.reshape(-1)
+    for row in range(len(labels)):
+        point = load4(positions, row)
+        labels[row] = label_in(flat, cell_at(voxels.shape, point)) if is_inside(voxels.shape, point) else 0
+
+
+@kernel
+def _mark_inside(shape: tuple[int, ...], positions: np.ndarray, inside: np.ndarray) -> None:
+    for row in range(len(inside)):
+        inside[row] = is_inside(shape, load4(positions, row))

@@ -1,0 +1,138 @@
+"""Interpolation at one point, for kernels to inline. Points are voxel indices, and edges repeat outwards."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from regqa.core.compiled import inlined
+from regqa.core.lanes import Vector, lane, load4
+
+
+class Cell(NamedTuple):
+    """The eight voxels around a point: the flat index of the first, the step to the next on each axis, and the
+    point's place between them."""
+
+    row: int
+    step_x: int
+    step_y: int
+    step_z: int
+    x: float
+    y: float
+    z: float
+
+
+@inlined
+def _split(position: float, size: int) -> tuple[int, int, np.float32]:
+    clamped = min(max(np.float32(position), np.float32(0)), np.float32(size - 1))
+    below = int(clamped)
+    return below, int(below < size - 1), clamped - np.float32(below)
+
+
+@inlined
+def cell_at(shape: tuple[int, ...], point: Vector) -> Cell:
+    i, next_i, x = _split(lane(point, 0), shape[0])
+    j, next_j, y = _split(lane(point, 1), shape[1])
+    k, next_k, z = _split(lane(point, 2), shape[2])
+    return Cell((i * shape[1] + j) * shape[2] + k, next_i * shape[1] * shape[2], next_j * shape[2], next_k, x, y, z)
+
+
+@inlined
+def is_inside(shape: tuple[int, ...], point: Vector) -> bool:
+    """An image reaches half a voxel past its outer voxel centres, as in ITK."""
+    inside = True
+    for axis in range(3):
+        inside &= abs(lane(point, axis) * np.float32(2) - np.float32(shape[axis] - 1)) <= np.float32(shape[axis])
+    return inside
+
+
+@inlined
+def mix(first: Vector, second: Vector, share: float) -> Vector:
+    return first + (second - first) * share
+
+
+@inlined
+def apply_columns(columns: np.ndarray, x: float, y: float, z: float) -> Vector:
+    """An affine map stored as four rows of lanes: see `as_columns`."""
+    return load4(columns, 0) * x + load4(columns, 1) * y + (load4(columns, 2) * z + load4(columns, 3))
+
+
+@inlined
+def _number_in_plane(flat: np.ndarray, row: int, cell: Cell) -> float:
+    near = mix(flat[np.uintp(row)], flat[np.uintp(row + cell.step_z)], cell.z)
+    far = mix(flat[np.uintp(row + cell.step_y)], flat[np.uintp(row + cell.step_y + cell.step_z)], cell.z)
+    return mix(near, far, cell.y)
+
+
+@inlined
+def number_in(flat: np.ndarray, cell: Cell) -> float:
+    near = _number_in_plane(flat, cell.row, cell)
+    return mix(near, _number_in_plane(flat, cell.row + cell.step_x, cell), cell.x) if cell.step_x else near
+
+
+@inlined
+def _vector_in_plane(field: np.ndarray, row: int, cell: Cell) -> Vector:
+    near = mix(load4(field, row), load4(field, row + cell.step_z), cell.z)
+    far = mix(load4(field, row + cell.step_y), load4(field, row + cell.step_y + cell.step_z), cell.z)
+    return mix(near, far, cell.y)
+
+
+@inlined
+def vector_at(field: np.ndarray, point: Vector) -> Vector:
+    cell = cell_at(field.shape, point)
+    near = _vector_in_plane(field, cell.row, cell)
+    return mix(near, _vector_in_plane(field, cell.row + cell.step_x, cell), cell.x) if cell.step_x else near
+
+
+@inlined
+def hop(field: np.ndarray, columns: np.ndarray, node: Vector) -> Vector:
+    """Displace a point, given as an index of the control grid, and map it affinely to the next index space."""
+    moved = node + vector_at(field, node)
+    return apply_columns(columns, lane(moved, 0), lane(moved, 1), lane(moved, 2))
+
+
+@inlined
+def corner(cell: Cell, number: int) -> tuple[int, np.float32]:
+    """The flat index and the interpolation weight of corner 0 to 7."""
+    one = np.float32(1)
+    row = cell.row + (number >> 2) * cell.step_x + (number >> 1 & 1) * cell.step_y + (number & 1) * cell.step_z
+    x = cell.x if number & 4 else one - cell.x
+    y = cell.y if number & 2 else one - cell.y
+    z = cell.z if number & 1 else one - cell.z
+    return row, np.float32(x * y * z)
+
+
+@inlined
+def label_in(flat: np.ndarray, cell: Cell) -> int:
+    """The label with the largest share when each, background too, is interpolated linearly."""
+    best = flat[np.uintp(cell.row)]
+    uniform = True
+    for number in range(1, 8):
+        uniform &= flat[np.uintp(corner(cell, number)[0])] == best
+    if uniform:
+        return best
+    largest = np.float32(0)
+    unclaimed = np.float32(1)
+    tried = 0
+    for number in range(8):
+        if tried >> number & 1:
+            continue
+        label = flat[np.uintp(corner(cell, number)[0])]
+        share = np.float32(0)
+        for other in range(8):
+            row, weight = corner(cell, other)
+            same = flat[np.uintp(row)] == label
+            share += weight * np.float32(same)
+            tried |= same << other
+        if share > largest:
+            best, largest = label, share
+        unclaimed -= share
+        if largest >= unclaimed:
+            break
+    return best
+
+
+def as_columns(matrix: np.ndarray) -> np.ndarray:
+    """A 4×4 affine matrix in the form that `apply_columns` reads."""
+    columns = np.zeros((4, 4), np.float32)
+    columns[:, :3] = matrix[:3].T
+    return columns

@@ -1,0 +1,68 @@
+"""Transforms. Each maps points of a fixed image to points of a moving image."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from regqa.core.compiled import kernel
+from regqa.core.image import Grid, apply_matrix
+from regqa.core.lanes import load4, store
+from regqa.core.sampling import apply_columns, as_columns, hop
+
+MATRIX_DECIMALS = 10  # fewer than a file holds, so that a saved matrix reads back the same
+
+
+@dataclass(frozen=True, eq=False)
+class Transform:
+    """x ↦ linear(x + u(x)), with u interpolated linearly between the nodes of `control` and constant beyond them.
+
+    `field` holds u in steps of the control grid, as float32 of shape (*control.shape, 4). The fourth lane is zero.
+    """
+
+    linear: np.ndarray
+    control: Grid
+    field: np.ndarray
+
+    @classmethod
+    def from_matrix(cls, linear: np.ndarray, fixed: Grid) -> Transform:
+        control = fixed.resized(np.minimum(fixed.shape, 2))
+        return cls(linear, control, np.zeros((*control.shape, 4), np.float32))
+
+    def columns_to(self, following: Grid) -> np.ndarray:
+        """The affine half of a `hop`: from displaced control indices to indices of a grid in the moving space."""
+        return as_columns(following.inverse @ self.linear @ self.control.affine)
+
+    def map_points(self, points: np.ndarray) -> np.ndarray:
+        """Map points of shape (..., 3) in millimetres."""
+        nodes = np.zeros((points.size // 3, 4), np.float32)
+        nodes[:, :3] = apply_matrix(self.control.inverse, points.reshape(-1, 3))
+        _hop_all(nodes, self.field, as_columns(np.eye(4)))
+        return apply_matrix(self.linear @ self.control.affine, nodes[:, :3]).reshape(points.shape)
+
+
+def trace(start: Grid, path: list[Transform], end: Grid) -> np.ndarray:
+    """Where each voxel of `start` lands after the transforms, first to last, as indices of `end` in four lanes."""
+    grids = [transform.control for transform in path] + [end]
+    positions = np.empty((*start.shape, 4), np.float32)
+    _fill_affine(positions, as_columns(grids[0].inverse @ start.affine))
+    for transform, following in zip(path, grids[1:], strict=True):
+        _hop_all(positions.reshape(-1, 4), transform.field, transform.columns_to(following))
+    return positions
+
+
+@kernel
+def _fill_affine(positions: np.ndarray, columns: np.ndarray) -> None:
+    row = 0
+    for i in range(positions.shape[0]):
+        for j in range(positions.shape[1]):
+            for k in range(positions.shape[2]):
+                store(positions, row, apply_columns(columns, i, j, k))
+                row += 1
+
+
+@kernel
+def _hop_all(positions: np.ndarray, field: np.ndarray, columns: np.ndarray) -> None:
+    for row in range(len(positions)):
+        store(positions, row, hop(field, columns, load4(positions, row)))
