@@ -1,0 +1,1 @@
+"""Files in and out. Every change of convention happens here."""

@@ -1,0 +1,85 @@
+"""NPZ files with a kind and a format version, read without trusting what they claim."""
+
+import math
+import os
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import numpy as np
+
+from regqa.core.errors import RegqaError
+from regqa.io.files import PathLike, atomic, first_line
+
+FORMAT_VERSIONS = {"forest": 1, "pair": 1, "loops": 1, "scan": 1, "loops part": 1}
+BEST_DEFLATE_RATIO = 1032
+MAX_ARCHIVE_BYTES = 32 << 30
+_DAMAGE = (OSError, EOFError, ValueError, TypeError, IndexError, RuntimeError, zipfile.BadZipFile, zlib.error, tokenize.TokenError)
+
+
+def write_archive(path: PathLike, kind: str, compress: bool = False, **arrays: Any) -> None:
+    save = np.savez_compressed if compress else np.savez
+    with atomic(path) as scratch, scratch.open("wb") as stream:
+        save(stream, allow_pickle=False, kind=kind, format_version=FORMAT_VERSIONS[kind], **arrays)
+
+
+@contextmanager
+def open_archive(path: PathLike, kind: str, only: Collection[str] | None = None) -> Iterator[dict[str, np.ndarray]]:
+    """Yield the arrays of a file. A missing key or a `ValueError` in the block is reported as damage to the file."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+            if sum(member.file_size for member in members.values()) > min(MAX_ARCHIVE_BYTES, os.path.getsize(path) * BEST_DEFLATE_RATIO):
+                raise ValueError("it claims more than it can hold")
+            header = {name: _read_member(archive, members[name]).item() for name in ("kind", "format_version") if name in members}
+            _check_header(path, kind, header)
+            arrays = {name: _read_member(archive, member) for name, member in members.items() if name not in header and (only is None or name in only)}
+        yield arrays
+    except FileNotFoundError as error:
+        raise RegqaError(f"{path}: {first_line(error)}") from error
+    except KeyError as error:
+        raise RegqaError(f"{path}: is not a {kind} file: it has no array {error}") from error
+    except _DAMAGE as error:
+        raise RegqaError(f"{path}: is not a whole {kind} file: {first_line(error)}") from error
+
+
+class NewerFormatError(RegqaError):
+    """The file is whole, but a later release wrote it, so it must not be replaced as damaged."""
+
+
+def require(condition: object, problem: str) -> None:
+    """Inside `open_archive`, report the file as damaged unless the condition holds."""
+    if not condition:
+        raise ValueError(problem)
+
+
+def _check_header(path: PathLike, kind: str, header: dict[str, Any]) -> None:
+    if header.get("kind", kind) != kind:
+        raise RegqaError(f"{path}: is a {header['kind']} file, not a {kind} file")
+    if header.get("format_version", 1) > FORMAT_VERSIONS[kind]:
+        raise NewerFormatError(f"{path}: has format version {header['format_version']}, from a newer regqa; upgrade to read it")
+
+
+def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
+    with archive.open(member) as stream:
+        version = np.lib.format.read_magic(stream)
+        read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+        shape, fortran_order, dtype = read_header(stream)
+        require(not dtype.hasobject, f"{member.filename} holds pickled objects, which are never loaded")
+        size = math.prod(shape) * dtype.itemsize
+        require(size == member.file_size - stream.tell(), f"{member.filename} claims {size:,} bytes that it does not hold")
+        return np.frombuffer(read_exactly(stream, size), dtype).reshape(shape, order="F" if fortran_order else "C")
+
+
+def read_exactly(stream: IO[bytes], size: int) -> bytearray:
+    """Read in pieces, so that memory follows what a stream holds and not what its header claims."""
+    content = bytearray()
+    while len(content) < size:
+        piece = stream.read(min(size - len(content), 1 << 20))
+        if not piece:
+            raise EOFError(f"it is cut off after {len(content):,} of {size:,} bytes")
+        content += piece
+    return content

@@ -1,0 +1,150 @@
+"""Cohorts, from a table or from a folder."""
+
+from __future__ import annotations
+
+import json
+import re
+import unicodedata
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from regqa.core.errors import RegqaError
+from regqa.io.files import PathLike, read_text
+from regqa.io.images import stem
+from regqa.io.tables import read_table
+
+MAX_SCANS = 100_000
+PLAN_NAME = "plan.json"  # lies in the pairs folder beside the scans' folders, so no id may take it
+_MAX_ID_BYTES = 200
+_CHANNEL = re.compile(r"(.+)_(\d{4})")
+
+
+@dataclass(frozen=True)
+class Scan:
+    id: str
+    image: Path
+    labels: Path | None
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """`problems` are the faults in the listing itself. They wait here to be reported with those of the files."""
+
+    path: Path
+    scans: list[Scan]
+    label_names: dict[int, str] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return [scan.id for scan in self.scans]
+
+    @cached_property
+    def atlases(self) -> list[int]:
+        return [index for index, scan in enumerate(self.scans) if scan.labels]
+
+    def files(self) -> list[Path]:
+        return [self.path, *(path for scan in self.scans for path in (scan.image, scan.labels) if path)]
+
+    def with_atlases(self, atlases: Collection[str] | None) -> Cohort:
+        """Forget the labels of every other scan."""
+        if atlases is None:
+            return self
+        labelled = {scan.id for scan in self.scans if scan.labels}
+        problems = [f"{self.path}: has no labelled scan {name!r} to use as an atlas" for name in atlases if name not in labelled]
+        scans = [scan if scan.id in atlases else replace(scan, labels=None) for scan in self.scans]
+        return replace(self, scans=scans, problems=self.problems + problems)
+
+
+def read_cohort(path: PathLike) -> Cohort:
+    path = Path(path)
+    cohort = _read_folder(path) if path.is_dir() else _read_listing(path)
+    if len(cohort.scans) > MAX_SCANS:
+        raise RegqaError(f"{path}: lists more than the limit of {MAX_SCANS:,} scans")
+    seen: dict[str, str] = {}
+    for name in cohort.ids:
+        folded = unicodedata.normalize("NFC", name).casefold()
+        if folded in seen:
+            clash = "is used twice" if seen[folded] == name else f"collides with {seen[folded]!r} on file systems that ignore case"
+            cohort.problems.append(f"{path}: the id {name!r} {clash}")
+        elif re.search(r"^\.|[/\\\x00-\x1f\ud800-\udfff]", name) or folded == PLAN_NAME or len(name.encode()) > _MAX_ID_BYTES:
+            cohort.problems.append(
+                f"{path}: the id {name!r} cannot be a file name: it must not start with a dot, hold a slash or a "
+                f"control character, pass {_MAX_ID_BYTES} bytes or be {PLAN_NAME}"
+            )
+        seen.setdefault(folded, name)
+    return cohort
+
+
+def relative_to_table(table: PathLike, cell: str) -> Path:
+    """A path in a table, which may have been typed on Windows."""
+    return Path(table).parent / cell.replace("\\", "/")
+
+
+def visible_entries(folder: Path) -> list[Path]:
+    """A folder's contents without hidden files, such as the `._` companions that macOS leaves."""
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith(".") and entry.name != "__MACOSX")
+
+
+def _read_listing(path: Path) -> Cohort:
+    cohort = Cohort(path, [])
+    for row in read_table(path, ("id", "image")):
+        labels = row["labels"] or row["label"]
+        try:
+            cohort.scans.append(Scan(row.text("id"), relative_to_table(path, row.text("image")), relative_to_table(path, labels) if labels else None))
+        except RegqaError as problem:
+            cohort.problems.append(str(problem))
+        if len(cohort.scans) > MAX_SCANS:
+            break
+    return cohort
+
+
+def _read_folder(root: Path) -> Cohort:
+    folders = {entry.name.casefold(): entry for entry in visible_entries(root) if entry.is_dir()}
+
+    def named_files(*names: str) -> list[tuple[str, Path]]:
+        entries = [entry for name in names if name in folders for entry in visible_entries(folders[name])]
+        return [(name, entry) for entry in entries if (name := entry.name if entry.is_dir() else stem(entry))]
+
+    images, labels = named_files("images", "imagestr", "imagests"), named_files("labels", "labelstr")
+    if not images:
+        return _read_totalsegmentator(root, list(folders.values()))
+    names = {name for name, _ in images}
+    channels = [_CHANNEL.fullmatch(name) for name, _ in images]
+    if all(match and f"{match[1]}_0000" in names for match in channels) and not any(name in names for name, _ in labels) and (labels or "images" not in folders):
+        images = [(match[1], path) for match, (_, path) in zip(channels, images, strict=True) if match and match[2] == "0000"]
+    by_name: dict[str, Path] = {}
+    problems, known = [], {name.casefold() for name, _ in images}
+    for name, path in labels:
+        if name.casefold() not in known:
+            problems.append(f"{path}: has no image of the same name")
+        elif by_name.setdefault(name.casefold(), path) != path:
+            problems.append(f"{path}: is a second label map for {name!r}")
+    scans = [Scan(name, path, by_name.get(name.casefold())) for name, path in sorted(images)]
+    return Cohort(root, scans, _label_names(root / "dataset.json"), problems)
+
+
+def _read_totalsegmentator(root: Path, folders: list[Path]) -> Cohort:
+    scans = [
+        Scan(folder.name, image, folder / "segmentations" if (folder / "segmentations").is_dir() else None)
+        for folder in folders
+        for image in visible_entries(folder)
+        if (stem(image) or "").casefold() == "ct"
+    ]
+    if not scans:
+        raise RegqaError(f"{root}: is not a cohort: it has no scans in images/, imagesTr/ or <id>/ct.nii.gz")
+    return Cohort(root, scans)
+
+
+def _label_names(path: Path) -> dict[int, str]:
+    """The Decathlon maps values to names, and nnU-Net maps names to values or to lists of them."""
+    if not path.exists():
+        return {}
+    try:
+        labels = json.loads(read_text(path, 1 << 26)).get("labels", {})
+        pairs = [(key, value) if isinstance(value, str) and key.isdigit() else (value, key) for key, value in labels.items()]
+        return {int(value): name for value, name in pairs if not isinstance(value, list) and int(value)}
+    except (ValueError, AttributeError, TypeError) as error:
+        raise RegqaError(f"{path}: is not a dataset description: {error}") from error

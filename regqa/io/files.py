@@ -1,0 +1,94 @@
+"""Whole files or none, and fingerprints of their contents."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from regqa.core.errors import RegqaError
+
+PathLike = str | os.PathLike[str]
+_PARTIAL = ".regqa-partial"
+
+
+def first_line(error: BaseException) -> str:
+    """An exception's cause, short enough for a one-line message."""
+    lines = (getattr(error, "strerror", None) or str(error)).strip().splitlines()
+    return lines[0] if lines else type(error).__name__
+
+
+@contextmanager
+def atomic(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch path that takes the name `path` only once it is written in full."""
+    path = Path(path)
+    scratch = path.with_name(f".{uuid.uuid4().hex}{_PARTIAL}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        scratch.replace(path)
+    except OSError as error:
+        raise RegqaError(f"{path}: cannot be written: {first_line(error)}") from error
+    finally:
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def read_text(path: PathLike, limit: int) -> str:
+    """The text of a UTF-8 file of at most `limit` bytes."""
+    try:
+        if os.path.getsize(path) > limit:
+            raise RegqaError(f"{path}: is larger than the limit of {limit >> 20} MB for such a file")
+        return Path(path).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise RegqaError(f"{path}: {first_line(error)}") from error
+    except UnicodeDecodeError as error:
+        raise RegqaError(f"{path}: is not UTF-8 text; save it with that encoding") from error
+
+
+def sweep_partial(folder: Path, older_than: float) -> None:
+    """Delete the scratch files that killed runs left under a folder."""
+    for scratch in folder.rglob(f".*{_PARTIAL}"):
+        with suppress(OSError):
+            if scratch.stat().st_mtime < older_than:
+                scratch.unlink()
+
+
+def protect_inputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
+    """Refuse to write over an input, under any of its names, or to write two outputs to one file."""
+    read = {os.path.realpath(path) for path in inputs if path}
+    written = set()
+    for output in filter(None, outputs):
+        real = os.path.realpath(output)
+        if real in read:
+            raise RegqaError(f"{output}: is an input of this command; choose another output")
+        if real in written:
+            raise RegqaError(f"{output}: is named for two outputs")
+        written.add(real)
+
+
+def fingerprint(*parts: object) -> str:
+    """A short hash of bytes and of values that print the same on every run."""
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part if isinstance(part, bytes | memoryview) else repr(part).encode())
+        digest.update(b"\0")
+    return digest.hexdigest()[:32]
+
+
+def file_fingerprint(path: PathLike) -> str:
+    """A hash of a file's bytes, or of the files in a folder."""
+    path = Path(path)
+    try:
+        if path.is_dir():
+            return fingerprint(*(file_fingerprint(child) for child in sorted(path.iterdir()) if child.is_file()))
+        with path.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()[:32]
+    except OSError as error:
+        raise RegqaError(f"{path}: {first_line(error)}") from error

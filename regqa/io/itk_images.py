@@ -1,0 +1,91 @@
+"""NRRD, MetaImage and DICOM series, through SimpleITK."""
+
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from regqa.io.archive import BEST_DEFLATE_RATIO
+from regqa.io.storage import RAS_TO_LPS, Storage
+
+_READERS = {".nrrd": "NrrdImageIO", ".mha": "MetaImageIO"}
+
+
+def itk_cause(error: RuntimeError) -> str:
+    """ITK puts source paths and addresses before the cause, which is on its last line."""
+    return str(error).strip().splitlines()[-1].split("): ")[-1]
+
+
+def affine_of(image: sitk.Image | sitk.ImageFileReader) -> np.ndarray:
+    """From voxel indices to RAS mm."""
+    size = image.GetDimension()
+    spatial = min(size, 3)
+    lps = np.eye(4)
+    lps[:spatial, :spatial] = (np.reshape(image.GetDirection(), (size, size)) * image.GetSpacing())[:spatial, :spatial]
+    lps[:spatial, 3] = image.GetOrigin()[:spatial]
+    return RAS_TO_LPS @ lps
+
+
+def read(path: Path) -> tuple[np.ndarray, Storage]:
+    shown = sitk.ProcessObject.GetGlobalWarningDisplay()
+    sitk.ProcessObject.SetGlobalWarningDisplay(False)
+    try:
+        return _read_series(path) if path.is_dir() else _read_file(path)
+    except RuntimeError as error:
+        raise ValueError(f"cannot be read: {itk_cause(error)}") from error
+    finally:
+        sitk.ProcessObject.SetGlobalWarningDisplay(shown)
+
+
+def _header(path: Path | str, image_io: str) -> sitk.ImageFileReader:
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO(image_io)
+    reader.SetFileName(str(path))
+    reader.ReadImageInformation()
+    if reader.GetNumberOfComponents() > 1:
+        raise ValueError(f"has {reader.GetNumberOfComponents()} values a voxel: an RGB picture or a time series, not a scalar image")
+    return reader
+
+
+def _read_file(path: Path) -> tuple[np.ndarray, Storage]:
+    reader = _header(path, _READERS[path.suffix.lower()])
+    storage = Storage(reader.GetSize(), affine_of(reader))
+    if storage.grid.size > path.stat().st_size * BEST_DEFLATE_RATIO:
+        raise ValueError(f"claims {storage.grid.size:,} voxels, more than it can hold")
+    return sitk.GetArrayFromImage(reader.Execute()).T, storage
+
+
+def _read_series(folder: Path) -> tuple[np.ndarray, Storage]:
+    series = {uid: sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder), uid) for uid in sitk.ImageSeriesReader.GetGDCMSeriesIDs(str(folder))}
+    if not series:
+        raise ValueError("is a folder with no DICOM series")
+    if len(series) > 1:
+        listed = "; ".join(_describe(uid, files) for uid, files in series.items())
+        raise ValueError(f"holds {len(series)} DICOM series, so give each its own folder: {listed}")
+    (files,) = series.values()
+    slices = [_header(name, "GDCMImageIO") for name in files]
+    affine, size = affine_of(slices[0]), slices[0].GetSize()
+    if any(other.GetSize() != size for other in slices):
+        raise ValueError("holds DICOM slices of different sizes")
+    if len(slices) > 1:
+        # Taken from the positions, the step keeps the shear of a tilted gantry, which ITK would drop.
+        affine[:3, 2] = _slice_step(np.array([affine_of(reader)[:3, 3] for reader in slices]), files)
+    storage = Storage((*size[:2], size[2] * len(slices)), affine)
+    return np.concatenate([sitk.GetArrayFromImage(reader.Execute()) for reader in slices]).T, storage
+
+
+def _describe(uid: str, files: tuple[str, ...]) -> str:
+    reader, description = _header(files[0], "GDCMImageIO"), "0008|103e"
+    name = reader.GetMetaData(description).strip() if reader.HasMetaDataKey(description) else ""
+    return f"{uid} {name!r} ({len(files)} files)"
+
+
+def _slice_step(positions: np.ndarray, files: tuple[str, ...]) -> np.ndarray:
+    gaps = np.linalg.norm(np.diff(positions, axis=0), axis=1)
+    if gaps.min() < 1e-3:
+        raise ValueError(f"has several slices at the position of {Path(files[gaps.argmin()]).name}: a time series or copies")
+    usual = np.percentile(gaps, 25, method="lower")
+    uneven = [f"{gaps[at]:.3g} mm between {Path(files[at]).name} and {Path(files[at + 1]).name}" for at in np.flatnonzero(np.abs(gaps / usual - 1) > 0.2)]
+    if uneven:
+        raise ValueError(f"has missing slices: they are {usual:.3g} mm apart, but there is {', '.join(uneven)}")
+    return (positions[-1] - positions[0]) / len(gaps)

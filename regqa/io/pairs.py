@@ -1,0 +1,83 @@
+"""Pair files: one registration, as a linear part and a control grid."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from regqa.core.image import Grid
+from regqa.core.transform import Transform
+from regqa.io.archive import open_archive, require, write_archive
+from regqa.io.files import PathLike
+from regqa.io.storage import Storage
+
+_STEPS = np.iinfo(np.int16).max
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    transform: Transform
+    fixed: Storage
+    fingerprint: str  # of everything that decided the transform
+    similarity: float
+    positive_jacobian: float
+    note: str = ""
+
+
+def as_stored(transform: Transform) -> Transform:
+    """The transform as a pair file gives it back, which is to 16 bits."""
+    return replace(transform, field=_unpack(*_pack(transform)))
+
+
+def write_pair(path: PathLike, pair: Pair) -> None:
+    displacements, scale = _pack(pair.transform)
+    write_archive(
+        path,
+        "pair",
+        fingerprint=pair.fingerprint,
+        linear=pair.transform.linear,
+        control_affine=pair.transform.control.affine,
+        displacements=displacements,
+        displacement_scale=scale,
+        fixed_shape=pair.fixed.shape,
+        fixed_affine=pair.fixed.affine,
+        similarity=pair.similarity,
+        positive_jacobian=pair.positive_jacobian,
+        note=pair.note,
+    )
+
+
+def read_pair(path: PathLike) -> Pair:
+    with open_archive(path, "pair") as arrays:
+        fixed = Storage(tuple(arrays["fixed_shape"].tolist()), arrays["fixed_affine"])
+        facts = float(arrays["similarity"]), float(arrays["positive_jacobian"]), str(arrays["note"])
+        return Pair(_transform(arrays), fixed, str(arrays["fingerprint"]), *facts)
+
+
+def read_pair_transform(path: PathLike) -> tuple[Transform, str]:
+    """Just the transform and the fingerprint, which is all that the loops need of many thousands of files."""
+    with open_archive(path, "pair", ("linear", "control_affine", "displacements", "displacement_scale", "fingerprint")) as arrays:
+        return _transform(arrays), str(arrays["fingerprint"])
+
+
+def _transform(arrays: dict[str, np.ndarray]) -> Transform:
+    linear, affine, displacements = arrays["linear"].astype(float), arrays["control_affine"].astype(float), arrays["displacements"]
+    scale = float(arrays["displacement_scale"])
+    require(linear.shape == affine.shape == (4, 4) and np.isfinite(linear + affine + scale).all(), "its matrices are malformed")
+    require(displacements.ndim == 4 and displacements.size and displacements.dtype == np.int16, "its control grid is malformed")
+    control = Grid(displacements.shape[1:], affine)
+    require(len(displacements) == control.ndim and np.isfinite(control.inverse).all(), "its control grid is malformed")
+    return Transform(linear, control, _unpack(displacements, scale))
+
+
+def _pack(transform: Transform) -> tuple[np.ndarray, float]:
+    components = np.moveaxis(transform.field[..., transform.control.axes], -1, 0)
+    # A power of two makes packing what was unpacked exact.
+    scale = 2.0 ** np.ceil(np.log2(max(float(np.abs(components).max()), 1e-3) / _STEPS))
+    return np.rint(components / np.float32(scale)).astype(np.int16, order="C"), float(scale)
+
+
+def _unpack(displacements: np.ndarray, scale: float) -> np.ndarray:
+    field = np.zeros((*displacements.shape[1:], 4), np.float32)
+    for axis, component in enumerate(displacements, 3 - len(displacements)):
+        np.multiply(component, np.float32(scale), out=field[..., axis])
+    return field

@@ -1,0 +1,101 @@
+"""The way from a file's own axes to the one layout used inside, and back."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import nibabel as nib
+import numpy as np
+from nibabel import orientations
+
+from regqa.core.image import Grid
+
+MAX_VOXELS = 2_000_000_000
+RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+
+
+@dataclass(frozen=True, eq=False)
+class Storage:
+    """How a file lays out its image: the stored shape, its affine to RAS mm, and its header if it is NIfTI.
+
+    Inside, axes are swapped and flipped to run nearest to right, anterior and superior. A single slice is turned
+    into the nearest coordinate plane and keeps that plane's two coordinates.
+    """
+
+    shape: tuple[int, ...]
+    affine: np.ndarray
+    header: nib.Nifti1Header | None = None
+
+    def __post_init__(self) -> None:
+        if any(size > 1 for size in self.shape[3:]):
+            raise ValueError(f"has shape {_times(self.shape)}: a time series or several channels, not one image")
+        if min(self.shape, default=0) < 1 or sum(size > 1 for size in self.shape) < 2:
+            raise ValueError(f"has shape {_times(self.shape)}, which is not a 2D or 3D image")
+        if math.prod(self.shape) > MAX_VOXELS:
+            raise ValueError(f"claims {_times(self.shape)} voxels; the limit is {MAX_VOXELS:,}")
+        axes = self._full_affine[:3, :3]
+        if not np.isfinite(self._full_affine).all() or abs(np.linalg.det(axes)) <= 1e-3 * np.linalg.norm(axes, axis=0).prod():
+            raise ValueError("has a header whose voxel size or orientation is zero or not a number")
+
+    @property
+    def volume_shape(self) -> tuple[int, ...]:
+        return (*self.shape, 1)[:3]
+
+    @cached_property
+    def grid(self) -> Grid:
+        affine = self._full_affine @ orientations.inv_ornt_aff(self._orientation, self.volume_shape)
+        shape = self._oriented_shape
+        if 1 not in shape:
+            return Grid(shape, affine)
+        normal, first, second = self._axis_order
+        planar = np.eye(4)
+        planar[1:3, 1:] = (_rotation_onto_axis(affine[:3, normal], normal) @ affine[:3])[np.ix_([first, second], [first, second, 3])]
+        return Grid((1, shape[first], shape[second]), planar)
+
+    @property
+    def inside_to_stored(self) -> np.ndarray:
+        """From voxel indices of `grid` to those of the file."""
+        return orientations.inv_ornt_aff(self._orientation, self.volume_shape)[:, [*self._axis_order, 3]]
+
+    def to_inside(self, stored: np.ndarray) -> np.ndarray:
+        return orientations.apply_orientation(stored.reshape(self.volume_shape), self._orientation).transpose(self._axis_order)
+
+    def to_stored(self, voxels: np.ndarray) -> np.ndarray:
+        """Axes past the third are kept, and the first three come back as `volume_shape`."""
+        oriented = np.moveaxis(voxels, range(3), self._axis_order)
+        back = orientations.ornt_transform(orientations.axcodes2ornt("RAS"), self._orientation)
+        return orientations.apply_orientation(oriented, back)
+
+    @cached_property
+    def _full_affine(self) -> np.ndarray:
+        """The affine with the slice's normal as its empty axis, where files put anything, zero included."""
+        affine = np.array(self.affine, float)
+        if 1 in self.volume_shape:
+            empty = self.volume_shape.index(1)
+            affine[:3, empty] = np.cross(affine[:3, empty - 1 if empty else 2], affine[:3, (empty + 1) % 3])
+        return affine
+
+    @cached_property
+    def _orientation(self) -> np.ndarray:
+        return orientations.io_orientation(self._full_affine)
+
+    @property
+    def _oriented_shape(self) -> tuple[int, ...]:
+        return tuple(self.volume_shape[axis] for axis in np.argsort(self._orientation[:, 0]))
+
+    @property
+    def _axis_order(self) -> list[int]:
+        return sorted(range(3), key=lambda axis: self._oriented_shape[axis] > 1)
+
+
+def _rotation_onto_axis(direction: np.ndarray, axis: int) -> np.ndarray:
+    """The smallest rotation that turns a direction onto a coordinate axis, as two reflections."""
+    target = np.eye(3)[axis]
+    between = direction / np.linalg.norm(direction) + target
+    return (np.eye(3) - 2 * np.outer(target, target)) @ (np.eye(3) - 2 * np.outer(between, between) / (between @ between))
+
+
+def _times(shape: tuple[int, ...]) -> str:
+    return "×".join(map(str, shape))
