@@ -1,0 +1,1 @@
+"""Organ boxes from a regression forest."""

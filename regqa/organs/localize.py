@@ -1,0 +1,93 @@
+"""Organ boxes from the forest's votes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from regqa.core.boxes import Boxes
+from regqa.core.image import Grid, Image
+from regqa.organs.features import MAX_EXTENT, Appearance, coarsen
+from regqa.organs.forest import Forest
+from regqa.organs.hounsfield import why_not_hounsfield
+
+FACE_REACH = 25.0  # mm to either side of a face from which voxels vote on it
+_WIDE_VOTERS = 800
+_FACE_VOTERS = 200
+_FACE_ROUNDS = 2
+_MIN_VOTERS = 30
+_DOUBT_LIMIT = 1.65
+
+
+class NoOrgans(Exception):  # noqa: N818  (an answer, not a fault)
+    """The forest does not apply to a scan. The message says why."""
+
+
+@dataclass(frozen=True)
+class Votes:
+    faces: np.ndarray
+    sd: np.ndarray
+    doubt: float  # mm: how far the first pass's votes scatter for the organs it is surest of
+
+
+def localize(image: Image, forest: Forest) -> Boxes:
+    """A box for every organ of the forest, in view or not."""
+    if reason := why_not_hounsfield(image):
+        raise NoOrgans(reason)
+    if image.grid.extent.max() > MAX_EXTENT:
+        raise NoOrgans(f"it is {image.grid.extent.max() / 1000:.1f} m long")
+    appearance = Appearance.of(coarsen(image))
+    votes = vote(appearance, forest)
+    if votes.doubt > _DOUBT_LIMIT * forest.usual_doubt:
+        raise NoOrgans("it does not show the part of the body that the forest knows")
+    # Rounded as the table is, so that saved boxes give the same registration.
+    arrays = votes.faces, votes.sd * forest.sd_scale, share_in_view(votes.faces, appearance.grid)
+    return Boxes(forest.organs, *(array.round(3) for array in arrays))
+
+
+def vote(appearance: Appearance, forest: Forest) -> Votes:
+    rng = np.random.default_rng(0)
+    body = np.argwhere(appearance.body)
+    if len(body) < _MIN_VOTERS:
+        raise NoOrgans("it shows too little tissue")
+    voters = body[np.linspace(0, len(body) - 1, min(len(body), _WIDE_VOTERS)).astype(int)]
+    positions = appearance.positions(voters).repeat(2, axis=1)
+    faces, sd = np.empty((2, len(forest.organs), 6))
+    for organ in range(len(forest.organs)):
+        offsets, variances = forest.by_organ.predict(organ, appearance, voters, forest.wide_probes)
+        faces[organ], sd[organ] = _poll(positions + offsets, variances, share=0.1)
+    doubt = float(np.sort(sd.mean(axis=1))[: max(1, len(sd) // 4)].mean())
+    first_faces, first_sd = faces.copy(), sd.copy()
+    for _ in range(_FACE_ROUNDS):
+        for organ, face in np.ndindex(faces.shape):
+            voters = appearance.voxels_at(points_near_face(faces[organ], face, rng.random((_FACE_VOTERS, 3))))
+            if len(voters) >= _MIN_VOTERS:
+                offsets, variances = forest.by_face.predict(organ * 6 + face, appearance, voters, forest.near_probes)
+                (near,), (near_sd,) = _poll(appearance.positions(voters)[:, [face // 2]] + offsets, variances, share=0.2)
+                # The first pass keeps its say where the second is unsure, or sees only part of the face.
+                trust = 1 / (1 + 0.3 * (near_sd / first_sd[organ, face]) ** 2 * (_FACE_VOTERS / len(voters)) ** 2)
+                faces[organ, face] = trust * near + (1 - trust) * first_faces[organ, face]
+                sd[organ, face] = np.sqrt(trust * near_sd**2 + (1 - trust) * first_sd[organ, face] ** 2 + trust * (1 - trust) * (near - first_faces[organ, face]) ** 2)
+    faces[:, 1::2] = np.maximum(faces[:, 1::2], faces[:, 0::2] + 1)
+    return Votes(faces, sd, doubt)
+
+
+def points_near_face(box: np.ndarray, face: int, unit_points: np.ndarray, reach: float = FACE_REACH) -> np.ndarray:
+    """Spread points of the unit cube over a slab around one face of a box."""
+    low, high = box[0::2].copy(), box[1::2].copy()
+    low[face // 2], high[face // 2] = box[face] - reach, box[face] + reach
+    return low + unit_points * (high - low)
+
+
+def share_in_view(faces: np.ndarray, upright: Grid) -> np.ndarray:
+    corners = upright.corners()
+    low, high = faces[:, 0::2], faces[:, 1::2]
+    seen = np.minimum(high, corners.max(axis=0)) - np.maximum(low, corners.min(axis=0))
+    return (seen / (high - low)).clip(0, 1).prod(axis=1)
+
+
+def _poll(votes: np.ndarray, variances: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """For each face, the median of the surest votes, and their spread including each vote's own."""
+    count = max(int(share * len(votes)), _MIN_VOTERS // 2)
+    surest = np.argpartition(variances, count - 1, axis=0)[:count]
+    votes, variances = np.take_along_axis(votes, surest, 0), np.take_along_axis(variances, surest, 0)
+    return np.median(votes, axis=0), np.sqrt(votes.var(axis=0) + variances.mean(axis=0) + 1)

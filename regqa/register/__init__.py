@@ -1,0 +1,1 @@
+"""Linear and deformable registration of two scans."""

@@ -1,0 +1,67 @@
+"""Linear registration: find a start, then minimise the energy from coarse to fine."""
+
+import itertools
+
+import numpy as np
+
+from regqa.core.boxes import Boxes
+from regqa.core.image import Grid, scale_and_shift
+from regqa.core.transform import MATRIX_DECIMALS
+from regqa.register.divergence import OUT_OF_VIEW_WEIGHT
+from regqa.register.energy import POOL, Energy
+from regqa.register.optimisers import OPTIMISERS, Motions, descend, total_energy
+
+_STEPS, _BATCH = 30, 1024
+_SEARCH_STARTS, _SEARCH_STEPS, _SEARCH_BATCH = 3, 10, 512
+_BODIES_DIFFER = 10.0  # mm by which a face strays between people, however well it is found
+
+
+def register_linear(energy: Energy, model: str = "affine", optimizer: str = "sgd") -> np.ndarray:
+    """The 4×4 matrix from fixed to moving points."""
+    levels, axes = energy.fixed.levels, energy.fixed.finest.grid.axes
+    shifts = [organ_shift(*energy.organs) + energy.fixed.finest.grid.centre] if energy.organs else _search_shifts(energy)
+    matrices = [scale_and_shift(shift=shift) for shift in shifts]
+    motions = Motions.of(model, energy.points[:2048], axes)
+    for level in reversed(range(len(levels))):
+        terms, reach = energy.terms(level), levels[level].grid.mean_spacing
+        matrices = [motions.confine(OPTIMISERS[optimizer](terms, motions, matrix, reach, _STEPS, _BATCH, POOL), axes) for matrix in matrices]
+        # The coarsest level is too blurred to judge between rival starts.
+        if len(matrices) > 1 and (level == 0 or level < len(levels) - 1):
+            matrices = [min(matrices, key=lambda matrix: total_energy(terms, matrix, POOL // 2))]
+    return (matrices[0] @ energy.centring).round(MATRIX_DECIMALS)
+
+
+def organ_shift(fixed: Boxes, moving: Boxes) -> np.ndarray:
+    """The translation that best lays box on box, trusting each face as far as the forest does."""
+    seen = fixed.in_view * moving.in_view + OUT_OF_VIEW_WEIGHT
+    weights = (seen[:, None] / (fixed.sd**2 + moving.sd**2 + _BODIES_DIFFER**2)).reshape(-1, 3, 2)
+    return ((moving.faces - fixed.faces).reshape(-1, 3, 2) * weights).sum(axis=(0, 2)) / weights.sum(axis=(0, 2))
+
+
+def share_anatomy(organs: tuple[Boxes, Boxes], fixed: Grid, moving: Grid) -> bool:
+    """Whether both scans show some organ, or else the same stretch of body between organs."""
+    if np.minimum(organs[0].in_view, organs[1].in_view).max() > 0.25:
+        return True
+    fixed_heights, moving_heights = fixed.corners()[:, 2] + organ_shift(*organs)[2], moving.corners()[:, 2]
+    common = min(fixed_heights.max(), moving_heights.max()) - max(fixed_heights.min(), moving_heights.min())
+    return bool(common > 0.5 * min(np.ptp(fixed_heights), np.ptp(moving_heights)))
+
+
+def _search_shifts(energy: Energy) -> list[np.ndarray]:
+    """Starts: centre on centre, and the best translation over all fair overlaps if that lies somewhere else."""
+    coarsest = len(energy.fixed.levels) - 1
+    fixed, moving = energy.fixed.levels[coarsest].grid, energy.moving.finest.grid
+    span = np.abs(fixed.extent - moving.extent) / 2 + np.minimum(fixed.extent, moving.extent) / 4
+    counts = np.where(np.array(fixed.shape) > 1, (span / fixed.mean_spacing / 1.37).astype(int).clip(1, 8), 0)
+    stride = span / counts.clip(1)
+    shifts = np.array(list(itertools.product(*(range(-count, count + 1) for count in counts)))) * stride
+    information = energy.information(coarsest)
+    values = information.scan_shifts(scale_and_shift(shift=moving.centre), shifts, slice(_SEARCH_BATCH))
+    starts = []
+    for _ in range(_SEARCH_STARTS):
+        starts.append(shifts[values.argmin()])
+        values[(np.abs(shifts - starts[-1]) < 1.5 * stride).all(axis=1)] = np.inf
+    motions = Motions.of("shift", energy.points[:_SEARCH_BATCH], fixed.axes)
+    ends = [descend([information], motions, scale_and_shift(shift=moving.centre + start), fixed.mean_spacing, _SEARCH_STEPS, _SEARCH_BATCH, POOL) for start in starts]
+    best = min(ends, key=lambda matrix: total_energy([information], matrix, 4096))[:3, 3]
+    return [best] if np.linalg.norm(best - moving.centre) < 2 * fixed.mean_spacing else [best, moving.centre]
