@@ -112,8 +112,13 @@ class PeerRun:
 
     def _run_elastix(self, fixed: sitk.Image, moving: sitk.Image) -> None:
         """The default parameter maps, from the centres of gravity, carrying on when the overlap is small."""
-        stages = [sitk.GetDefaultParameterMap(name) for name in (["affine", "bspline"] if self.deformable else ["rigid"])]
-        first = {"AutomaticTransformInitialization": "true", "AutomaticTransformInitializationMethod": "CenterOfGravity"}
+        stages = [
+            sitk.GetDefaultParameterMap(name) for name in (["affine", "bspline"] if self.deformable else ["rigid"])
+        ]
+        first = {
+            "AutomaticTransformInitialization": "true",
+            "AutomaticTransformInitializationMethod": "CenterOfGravity",
+        }
         if not self.deformable:
             first["Transform"] = "SimilarityTransform"
         every = {

@@ -39,7 +39,9 @@ def _floats(width: int) -> ir.VectorType:
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, row: Any, width: int) -> tuple[Any, Any]:
     vector = ir.VectorType(context.get_data_type(array_type.dtype), width)
-    start = builder.gep(context.make_array(array_type)(context, builder, array).data, [builder.mul(row, row.type(width))])
+    start = builder.gep(
+        context.make_array(array_type)(context, builder, array).data, [builder.mul(row, row.type(width))]
+    )
     return builder.bitcast(start, vector.as_pointer()), vector
 
 

@@ -137,11 +137,15 @@ def _box_mean_lines(lines: np.ndarray, radius: int, means: np.ndarray) -> None:
 
 
 @kernel
-def _sample_intensities(voxels: np.ndarray, positions: np.ndarray, values: np.ndarray, extend: bool, outside: float) -> None:
+def _sample_intensities(
+    voxels: np.ndarray, positions: np.ndarray, values: np.ndarray, extend: bool, outside: float
+) -> None:
     flat = voxels.reshape(-1)
     for row in range(len(values)):
         point = load4(positions, row)
-        values[row] = number_in(flat, cell_at(voxels.shape, point)) if extend or is_inside(voxels.shape, point) else outside
+        values[row] = (
+            number_in(flat, cell_at(voxels.shape, point)) if extend or is_inside(voxels.shape, point) else outside
+        )
 
 
 @kernel

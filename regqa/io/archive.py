@@ -11,13 +11,23 @@ from typing import IO, Any
 
 import numpy as np
 
-from regqa.core.errors import RegqaError
+from regqa.core.errors import NewerFormatError, RegqaError
 from regqa.io.files import PathLike, atomic, first_line
 
 FORMAT_VERSIONS = {"forest": 1, "pair": 1, "loops": 1, "scan": 1, "loops part": 1}
 BEST_DEFLATE_RATIO = 1032
 MAX_ARCHIVE_BYTES = 32 << 30
-_DAMAGE = (OSError, EOFError, ValueError, TypeError, IndexError, RuntimeError, zipfile.BadZipFile, zlib.error, tokenize.TokenError)
+_DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    TypeError,
+    IndexError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+    tokenize.TokenError,
+)
 
 
 def write_archive(path: PathLike, kind: str, compress: bool = False, **arrays: Any) -> None:
@@ -32,11 +42,21 @@ def open_archive(path: PathLike, kind: str, only: Collection[str] | None = None)
     try:
         with zipfile.ZipFile(path) as archive:
             members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-            if sum(member.file_size for member in members.values()) > min(MAX_ARCHIVE_BYTES, os.path.getsize(path) * BEST_DEFLATE_RATIO):
+            if sum(member.file_size for member in members.values()) > min(
+                MAX_ARCHIVE_BYTES, os.path.getsize(path) * BEST_DEFLATE_RATIO
+            ):
                 raise ValueError("it claims more than it can hold")
-            header = {name: _read_member(archive, members[name]).item() for name in ("kind", "format_version") if name in members}
+            header = {
+                name: _read_member(archive, members[name]).item()
+                for name in ("kind", "format_version")
+                if name in members
+            }
             _check_header(path, kind, header)
-            arrays = {name: _read_member(archive, member) for name, member in members.items() if name not in header and (only is None or name in only)}
+            arrays = {
+                name: _read_member(archive, member)
+                for name, member in members.items()
+                if name not in header and (only is None or name in only)
+            }
         yield arrays
     except FileNotFoundError as error:
         raise RegqaError(f"{path}: {first_line(error)}") from error
@@ -44,10 +64,6 @@ def open_archive(path: PathLike, kind: str, only: Collection[str] | None = None)
         raise RegqaError(f"{path}: is not a {kind} file: it has no array {error}") from error
     except _DAMAGE as error:
         raise RegqaError(f"{path}: is not a whole {kind} file: {first_line(error)}") from error
-
-
-class NewerFormatError(RegqaError):
-    """The file is whole, but a later release wrote it, so it must not be replaced as damaged."""
 
 
 def require(condition: object, problem: str) -> None:
@@ -60,7 +76,9 @@ def _check_header(path: PathLike, kind: str, header: dict[str, Any]) -> None:
     if header.get("kind", kind) != kind:
         raise RegqaError(f"{path}: is a {header['kind']} file, not a {kind} file")
     if header.get("format_version", 1) > FORMAT_VERSIONS[kind]:
-        raise NewerFormatError(f"{path}: has format version {header['format_version']}, from a newer regqa; upgrade to read it")
+        raise NewerFormatError(
+            f"{path}: has format version {header['format_version']}, from a newer regqa; upgrade to read it"
+        )
 
 
 def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
@@ -70,7 +88,9 @@ def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarra
         shape, fortran_order, dtype = read_header(stream)
         require(not dtype.hasobject, f"{member.filename} holds pickled objects, which are never loaded")
         size = math.prod(shape) * dtype.itemsize
-        require(size == member.file_size - stream.tell(), f"{member.filename} claims {size:,} bytes that it does not hold")
+        require(
+            size == member.file_size - stream.tell(), f"{member.filename} claims {size:,} bytes that it does not hold"
+        )
         return np.frombuffer(read_exactly(stream, size), dtype).reshape(shape, order="F" if fortran_order else "C")
 
 

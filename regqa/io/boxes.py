@@ -23,7 +23,11 @@ class KnownBox:
 
 def write_boxes(path: PathLike, boxes: Boxes) -> None:
     numbers = np.column_stack([boxes.faces, boxes.sd, boxes.in_view]).tolist()
-    write_table(path, ("organ", *FACES, *_SD_COLUMNS, "in_view"), ([organ, *row] for organ, row in zip(boxes.organs, numbers, strict=True)))
+    write_table(
+        path,
+        ("organ", *FACES, *_SD_COLUMNS, "in_view"),
+        ([organ, *row] for organ, row in zip(boxes.organs, numbers, strict=True)),
+    )
 
 
 def read_boxes(path: PathLike) -> Boxes:

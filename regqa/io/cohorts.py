@@ -36,6 +36,7 @@ class Cohort:
     scans: list[Scan]
     label_names: dict[int, str] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
+    withheld: list[Path] = field(default_factory=list)  # label maps that no stage reads, and none may overwrite
 
     @cached_property
     def ids(self) -> list[str]:
@@ -46,16 +47,19 @@ class Cohort:
         return [index for index, scan in enumerate(self.scans) if scan.labels]
 
     def files(self) -> list[Path]:
-        return [self.path, *(path for scan in self.scans for path in (scan.image, scan.labels) if path)]
+        return [self.path, *self.withheld, *(path for scan in self.scans for path in (scan.image, scan.labels) if path)]
 
     def with_atlases(self, atlases: Collection[str] | None) -> Cohort:
         """Forget the labels of every other scan."""
         if atlases is None:
             return self
         labelled = {scan.id for scan in self.scans if scan.labels}
-        problems = [f"{self.path}: has no labelled scan {name!r} to use as an atlas" for name in atlases if name not in labelled]
+        problems = [
+            f"{self.path}: has no labelled scan {name!r} to use as an atlas" for name in atlases if name not in labelled
+        ]
         scans = [scan if scan.id in atlases else replace(scan, labels=None) for scan in self.scans]
-        return replace(self, scans=scans, problems=self.problems + problems)
+        withheld = [scan.labels for scan in self.scans if scan.labels and scan.id not in atlases]
+        return replace(self, scans=scans, problems=self.problems + problems, withheld=withheld)
 
 
 def read_cohort(path: PathLike) -> Cohort:
@@ -67,9 +71,17 @@ def read_cohort(path: PathLike) -> Cohort:
     for name in cohort.ids:
         folded = unicodedata.normalize("NFC", name).casefold()
         if folded in seen:
-            clash = "is used twice" if seen[folded] == name else f"collides with {seen[folded]!r} on file systems that ignore case"
+            clash = (
+                "is used twice"
+                if seen[folded] == name
+                else f"collides with {seen[folded]!r} on file systems that ignore case"
+            )
             cohort.problems.append(f"{path}: the id {name!r} {clash}")
-        elif re.search(r"^\.|[/\\\x00-\x1f\ud800-\udfff]", name) or folded == PLAN_NAME or len(name.encode()) > _MAX_ID_BYTES:
+        elif (
+            re.search(r"^\.|[/\\\x00-\x1f\ud800-\udfff]", name)
+            or folded == PLAN_NAME
+            or len(name.encode()) > _MAX_ID_BYTES
+        ):
             cohort.problems.append(
                 f"{path}: the id {name!r} cannot be a file name: it must not start with a dot, hold a slash or a "
                 f"control character, pass {_MAX_ID_BYTES} bytes or be {PLAN_NAME}"
@@ -89,11 +101,17 @@ def visible_entries(folder: Path) -> list[Path]:
 
 
 def _read_listing(path: Path) -> Cohort:
-    cohort = Cohort(path, [])
+    cohort = Cohort(path, [], _label_names(path.with_name("dataset.json")))
     for row in read_table(path, ("id", "image")):
         labels = row["labels"] or row["label"]
         try:
-            cohort.scans.append(Scan(row.text("id"), relative_to_table(path, row.text("image")), relative_to_table(path, labels) if labels else None))
+            cohort.scans.append(
+                Scan(
+                    row.text("id"),
+                    relative_to_table(path, row.text("image")),
+                    relative_to_table(path, labels) if labels else None,
+                )
+            )
         except RegqaError as problem:
             cohort.problems.append(str(problem))
         if len(cohort.scans) > MAX_SCANS:
@@ -113,8 +131,14 @@ def _read_folder(root: Path) -> Cohort:
         return _read_totalsegmentator(root, list(folders.values()))
     names = {name for name, _ in images}
     channels = [_CHANNEL.fullmatch(name) for name, _ in images]
-    if all(match and f"{match[1]}_0000" in names for match in channels) and not any(name in names for name, _ in labels) and (labels or "images" not in folders):
-        images = [(match[1], path) for match, (_, path) in zip(channels, images, strict=True) if match and match[2] == "0000"]
+    if (
+        all(match and f"{match[1]}_0000" in names for match in channels)
+        and not any(name in names for name, _ in labels)
+        and (labels or "images" not in folders)
+    ):
+        images = [
+            (match[1], path) for match, (_, path) in zip(channels, images, strict=True) if match and match[2] == "0000"
+        ]
     by_name: dict[str, Path] = {}
     problems, known = [], {name.casefold() for name, _ in images}
     for name, path in labels:
@@ -144,7 +168,9 @@ def _label_names(path: Path) -> dict[int, str]:
         return {}
     try:
         labels = json.loads(read_text(path, 1 << 26)).get("labels", {})
-        pairs = [(key, value) if isinstance(value, str) and key.isdigit() else (value, key) for key, value in labels.items()]
+        pairs = [
+            (key, value) if isinstance(value, str) and key.isdigit() else (value, key) for key, value in labels.items()
+        ]
         return {int(value): name for value, name in pairs if not isinstance(value, list) and int(value)}
     except (ValueError, AttributeError, TypeError) as error:
         raise RegqaError(f"{path}: is not a dataset description: {error}") from error

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from regqa.core.errors import RegqaError
+from regqa.core.errors import RegqaError, WriteError
 
 PathLike = str | os.PathLike[str]
 _PARTIAL = ".regqa-partial"
@@ -29,7 +29,7 @@ def atomic(path: PathLike) -> Iterator[Path]:
         yield scratch
         scratch.replace(path)
     except OSError as error:
-        raise RegqaError(f"{path}: cannot be written: {first_line(error)}") from error
+        raise WriteError(f"{path}: cannot be written: {first_line(error)}") from error
     finally:
         with suppress(OSError):
             scratch.unlink()
@@ -52,9 +52,9 @@ def read_text(path: PathLike, limit: int) -> str:
         raise RegqaError(f"{path}: is not UTF-8 text; save it with that encoding") from error
 
 
-def sweep_partial(folder: Path, older_than: float) -> None:
+def sweep_partial(folder: Path, older_than: float, deep: bool = True) -> None:
     """Delete the scratch files that killed runs left under a folder."""
-    for scratch in folder.rglob(f".*{_PARTIAL}"):
+    for scratch in (folder.rglob if deep else folder.glob)(f".*{_PARTIAL}"):
         with suppress(OSError):
             if scratch.stat().st_mtime < older_than:
                 scratch.unlink()
@@ -83,12 +83,8 @@ def fingerprint(*parts: object) -> str:
 
 
 def file_fingerprint(path: PathLike) -> str:
-    """A hash of a file's bytes, or of the files in a folder."""
-    path = Path(path)
     try:
-        if path.is_dir():
-            return fingerprint(*(file_fingerprint(child) for child in sorted(path.iterdir()) if child.is_file()))
-        with path.open("rb") as stream:
+        with open(path, "rb") as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()[:32]
     except OSError as error:
         raise RegqaError(f"{path}: {first_line(error)}") from error

@@ -78,21 +78,28 @@ def _warp_then_linear(files: list[Path], read: Callable[[Path], sitk.Transform])
     return _chain(files, sorted(steps, key=lambda step: step.IsLinear()) if len(steps) == 2 else steps)
 
 
-def _read_elastix(files: list[Path]) -> sitk.Transform:
-    """The listed stages, after any earlier ones that the first names. Those are sought beside it, as folders move."""
-    stages, files = [_read_stage(path) for path in files], list(files)
-    while (initial := _initial_name(stages[0])) != _NO_INITIAL:
+def source_files(tool: str, files: list[Path]) -> list[Path]:
+    """The listed files, after any earlier elastix stages that the first names. Those are sought beside it, as folders move."""
+    while tool == "elastix" and (initial := _initial_name(_read_stage(files[0]))) != _NO_INITIAL:
         beside = files[0].parent / PureWindowsPath(initial).name
         earlier = beside if beside.exists() and beside not in files else files[0].parent / initial
         if any(earlier.resolve() == path.resolve() for path in files):
-            raise RegqaError(f"{files[0]}: its initial transform {initial} is listed after it; list the stages in order")
-        files.insert(0, earlier)
-        stages.insert(0, _read_stage(earlier))
+            raise RegqaError(
+                f"{files[0]}: its initial transform {initial} is listed after it; list the stages in order"
+            )
+        files = [earlier, *files]
+    return files
+
+
+def _read_elastix(files: list[Path]) -> sitk.Transform:
+    stages = [_read_stage(path) for path in source_files("elastix", files)]
     for stage in stages:
         for key in _INITIAL_KEYS:
             stage.pop(key, None)
         # Only the field is wanted, so the image that transformix insists on resampling is made cheap.
-        stage.update({"ResampleInterpolator": ("FinalNearestNeighborInterpolator",), "Resampler": ("DefaultResampler",)})
+        stage.update(
+            {"ResampleInterpolator": ("FinalNearestNeighborInterpolator",), "Resampler": ("DefaultResampler",)}
+        )
     with _reading(files[-1], "a transform that transformix can apply"), tempfile.TemporaryDirectory() as scratch:
         Storage(tuple(int(size) for size in stages[-1]["Size"]), np.eye(4))
         transformix = sitk.TransformixImageFilter()

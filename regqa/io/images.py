@@ -73,12 +73,16 @@ def read_labels(path: PathLike, image_grid: Grid | None = None) -> Image:
     stored, storage = read_stored(path)
     grid = image_grid or storage.grid
     if not grid.matches(storage.grid):
-        raise RegqaError(f"{path}: does not fit its image, so it may belong to another scan: it has {_describe(storage.grid)}, and the image {_describe(grid)}")
+        raise RegqaError(
+            f"{path}: does not fit its image, so it may belong to another scan: it has {_describe(storage.grid)}, and the image {_describe(grid)}"
+        )
     if stored.dtype.kind == "f":
         stored = np.nan_to_num(stored, posinf=0, neginf=0)
         rounded = np.rint(stored)
         if np.abs(stored - rounded).max() > _LABEL_ROUNDING:
-            raise RegqaError(f"{path}: is blurred: it holds fractions, not whole labels; resample labels by nearest neighbour")
+            raise RegqaError(
+                f"{path}: is blurred: it holds fractions, not whole labels; resample labels by nearest neighbour"
+            )
         stored = rounded
     if stored.min() < 0 or stored.max() >= 2**31:
         raise RegqaError(f"{path}: is not a label map: its values run from {stored.min():g} to {stored.max():g}")
@@ -99,7 +103,9 @@ def label_values(path: PathLike, labels: Image) -> np.ndarray:
         places = np.searchsorted(values, labels.voxels[..., 1:-1][drawn])
         solid_share = np.bincount(places, solid[drawn]) / np.bincount(places).clip(1)
         if np.median(solid_share) < 0.1:
-            raise RegqaError(f"{path}: is blurred, or is not a label map: most of its {len(values)} values occur only in specks")
+            raise RegqaError(
+                f"{path}: is blurred, or is not a label map: most of its {len(values)} values occur only in specks"
+            )
     return values
 
 

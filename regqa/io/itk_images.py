@@ -43,7 +43,9 @@ def _header(path: Path | str, image_io: str) -> sitk.ImageFileReader:
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
     if reader.GetNumberOfComponents() > 1:
-        raise ValueError(f"has {reader.GetNumberOfComponents()} values a voxel: an RGB picture or a time series, not a scalar image")
+        raise ValueError(
+            f"has {reader.GetNumberOfComponents()} values a voxel: an RGB picture or a time series, not a scalar image"
+        )
     return reader
 
 
@@ -56,7 +58,10 @@ def _read_file(path: Path) -> tuple[np.ndarray, Storage]:
 
 
 def _read_series(folder: Path) -> tuple[np.ndarray, Storage]:
-    series = {uid: sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder), uid) for uid in sitk.ImageSeriesReader.GetGDCMSeriesIDs(str(folder))}
+    series = {
+        uid: sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder), uid)
+        for uid in sitk.ImageSeriesReader.GetGDCMSeriesIDs(str(folder))
+    }
     if not series:
         raise ValueError("is a folder with no DICOM series")
     if len(series) > 1:
@@ -83,9 +88,14 @@ def _describe(uid: str, files: tuple[str, ...]) -> str:
 def _slice_step(positions: np.ndarray, files: tuple[str, ...]) -> np.ndarray:
     gaps = np.linalg.norm(np.diff(positions, axis=0), axis=1)
     if gaps.min() < 1e-3:
-        raise ValueError(f"has several slices at the position of {Path(files[gaps.argmin()]).name}: a time series or copies")
+        raise ValueError(
+            f"has several slices at the position of {Path(files[gaps.argmin()]).name}: a time series or copies"
+        )
     usual = np.percentile(gaps, 25, method="lower")
-    uneven = [f"{gaps[at]:.3g} mm between {Path(files[at]).name} and {Path(files[at + 1]).name}" for at in np.flatnonzero(np.abs(gaps / usual - 1) > 0.2)]
+    uneven = [
+        f"{gaps[at]:.3g} mm between {Path(files[at]).name} and {Path(files[at + 1]).name}"
+        for at in np.flatnonzero(np.abs(gaps / usual - 1) > 0.2)
+    ]
     if uneven:
         raise ValueError(f"has missing slices: they are {usual:.3g} mm apart, but there is {', '.join(uneven)}")
     return (positions[-1] - positions[0]) / len(gaps)

@@ -34,7 +34,9 @@ class ItkSpace:
             try:
                 reader.ReadImageInformation()
             except RuntimeError as error:
-                raise RegqaError(f"{path}: ITK cannot read it, so no ITK transform refers to it: {itk_images.itk_cause(error)}") from error
+                raise RegqaError(
+                    f"{path}: ITK cannot read it, so no ITK transform refers to it: {itk_images.itk_cause(error)}"
+                ) from error
             affine = itk_images.affine_of(reader)
         return cls(storage.grid, RAS_TO_LPS @ affine @ storage.inside_to_stored @ storage.grid.inverse)
 
@@ -59,7 +61,10 @@ def convert_transform(foreign: sitk.Transform, fixed: ItkSpace, moving: ItkSpace
         nodes = apply_matrix(np.linalg.inv(linear @ control.affine), _apply(foreign, control, fixed, moving))
         field[..., :3] = nodes - np.moveaxis(np.indices(control.shape), 0, -1)
         transform = Transform(linear, control, field)
-        if np.percentile(np.abs(transform.map_points(points) - landed), 99.9) < _TOLERANCE * moving.grid.spacing[moving.grid.axes].min():
+        if (
+            np.percentile(np.abs(transform.map_points(points) - landed), 99.9)
+            < _TOLERANCE * moving.grid.spacing[moving.grid.axes].min()
+        ):
             break
     return transform
 
@@ -77,7 +82,14 @@ def _apply(foreign: sitk.Transform, nodes: Grid, fixed: ItkSpace, moving: ItkSpa
     placed = Grid(nodes.shape, fixed.to_itk @ nodes.affine)
     axes = placed.affine[:size, 3 - size : 3]
     spacing = np.linalg.norm(axes, axis=0)
-    field = sitk.TransformToDisplacementField(foreign, sitk.sitkVectorFloat64, nodes.shape[3 - size :], placed.affine[:size, 3], spacing, (axes / spacing).ravel())
+    field = sitk.TransformToDisplacementField(
+        foreign,
+        sitk.sitkVectorFloat64,
+        nodes.shape[3 - size :],
+        placed.affine[:size, 3],
+        spacing,
+        (axes / spacing).ravel(),
+    )
     landed = placed.points()
     landed[..., :size] += np.moveaxis(sitk.GetArrayViewFromImage(field).T, 0, -1)
     landed = apply_matrix(np.linalg.inv(moving.to_itk), landed)

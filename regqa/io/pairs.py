@@ -55,15 +55,38 @@ def read_pair(path: PathLike) -> Pair:
 
 def read_pair_transform(path: PathLike) -> tuple[Transform, str]:
     """Just the transform and the fingerprint, which is all that the loops need of many thousands of files."""
-    with open_archive(path, "pair", ("linear", "control_affine", "displacements", "displacement_scale", "fingerprint")) as arrays:
+    with open_archive(
+        path, "pair", ("linear", "control_affine", "displacements", "displacement_scale", "fingerprint")
+    ) as arrays:
         return _transform(arrays), str(arrays["fingerprint"])
 
 
+def read_pair_fingerprint(path: PathLike) -> str:
+    """Every array is read, so that a damaged byte anywhere is noticed."""
+    with open_archive(path, "pair") as arrays:
+        return str(arrays["fingerprint"])
+
+
+def read_pair_similarity(path: PathLike) -> float:
+    with open_archive(path, "pair", ("similarity",)) as arrays:
+        return float(arrays["similarity"])
+
+
 def _transform(arrays: dict[str, np.ndarray]) -> Transform:
-    linear, affine, displacements = arrays["linear"].astype(float), arrays["control_affine"].astype(float), arrays["displacements"]
+    linear, affine, displacements = (
+        arrays["linear"].astype(float),
+        arrays["control_affine"].astype(float),
+        arrays["displacements"],
+    )
     scale = float(arrays["displacement_scale"])
-    require(linear.shape == affine.shape == (4, 4) and np.isfinite(linear + affine + scale).all(), "its matrices are malformed")
-    require(displacements.ndim == 4 and displacements.size and displacements.dtype == np.int16, "its control grid is malformed")
+    require(
+        linear.shape == affine.shape == (4, 4) and np.isfinite(linear + affine + scale).all(),
+        "its matrices are malformed",
+    )
+    require(
+        displacements.ndim == 4 and displacements.size and displacements.dtype == np.int16,
+        "its control grid is malformed",
+    )
     control = Grid(displacements.shape[1:], affine)
     require(len(displacements) == control.ndim and np.isfinite(control.inverse).all(), "its control grid is malformed")
     return Transform(linear, control, _unpack(displacements, scale))

@@ -36,12 +36,20 @@ class Storage:
         if math.prod(self.shape) > MAX_VOXELS:
             raise ValueError(f"claims {_times(self.shape)} voxels; the limit is {MAX_VOXELS:,}")
         axes = self._full_affine[:3, :3]
-        if not np.isfinite(self._full_affine).all() or abs(np.linalg.det(axes)) <= 1e-3 * np.linalg.norm(axes, axis=0).prod():
+        if (
+            not np.isfinite(self._full_affine).all()
+            or abs(np.linalg.det(axes)) <= 1e-3 * np.linalg.norm(axes, axis=0).prod()
+        ):
             raise ValueError("has a header whose voxel size or orientation is zero or not a number")
 
     @property
     def volume_shape(self) -> tuple[int, ...]:
         return (*self.shape, 1)[:3]
+
+    @property
+    def voxel_volume(self) -> float:
+        """In mm³. A single slice is as thick as its header says, or 1 mm if that says nothing."""
+        return abs(float(np.linalg.det(self.affine[:3, :3]))) or self.grid.voxel_volume
 
     @cached_property
     def grid(self) -> Grid:
@@ -51,7 +59,9 @@ class Storage:
             return Grid(shape, affine)
         normal, first, second = self._axis_order
         planar = np.eye(4)
-        planar[1:3, 1:] = (_rotation_onto_axis(affine[:3, normal], normal) @ affine[:3])[np.ix_([first, second], [first, second, 3])]
+        planar[1:3, 1:] = (_rotation_onto_axis(affine[:3, normal], normal) @ affine[:3])[
+            np.ix_([first, second], [first, second, 3])
+        ]
         return Grid((1, shape[first], shape[second]), planar)
 
     @property
@@ -60,7 +70,9 @@ class Storage:
         return orientations.inv_ornt_aff(self._orientation, self.volume_shape)[:, [*self._axis_order, 3]]
 
     def to_inside(self, stored: np.ndarray) -> np.ndarray:
-        return orientations.apply_orientation(stored.reshape(self.volume_shape), self._orientation).transpose(self._axis_order)
+        return orientations.apply_orientation(stored.reshape(self.volume_shape), self._orientation).transpose(
+            self._axis_order
+        )
 
     def to_stored(self, voxels: np.ndarray) -> np.ndarray:
         """Axes past the third are kept, and the first three come back as `volume_shape`."""
@@ -94,7 +106,9 @@ def _rotation_onto_axis(direction: np.ndarray, axis: int) -> np.ndarray:
     """The smallest rotation that turns a direction onto a coordinate axis, as two reflections."""
     target = np.eye(3)[axis]
     between = direction / np.linalg.norm(direction) + target
-    return (np.eye(3) - 2 * np.outer(target, target)) @ (np.eye(3) - 2 * np.outer(between, between) / (between @ between))
+    return (np.eye(3) - 2 * np.outer(target, target)) @ (
+        np.eye(3) - 2 * np.outer(between, between) / (between @ between)
+    )
 
 
 def _times(shape: tuple[int, ...]) -> str:

@@ -25,7 +25,8 @@ class Row:
 
     path: PathLike
     line: int
-    cells: dict[str, str]
+    columns: list[str]
+    cells: dict[str, str]  # a short line has fewer than there are columns
 
     def __getitem__(self, column: str) -> str:
         return self.cells.get(column, "")
@@ -57,7 +58,7 @@ def read_table(path: PathLike, required: Sequence[str]) -> Iterator[Row]:
         reader = _reader(text, separator)
         for cells in itertools.islice(reader, header_row + 1, None):
             cells = [_unescape(cell.strip()) for cell in cells]
-            row = Row(path, reader.line_num, dict(zip(columns, cells, strict=False)))
+            row = Row(path, reader.line_num, columns, dict(zip(columns, cells, strict=False)))
             if any(cells[len(columns) :]):
                 raise row.problem(f"has more cells than the header; put quotes around cells that contain {separator!r}")
             if any("\n" in row[column] for column in required):

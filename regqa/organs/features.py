@@ -93,7 +93,9 @@ def _integrate(voxels: np.ndarray, low: int, high: int, integral: np.ndarray) ->
 @inlined
 def _span(centre: int, half_width: int, size: int) -> tuple[np.uintp, np.uintp]:
     """A box beyond the field of view shrinks onto its edge, the best guess at what lies there."""
-    return np.uintp(min(max(centre - half_width, 0), size - 1)), np.uintp(min(max(centre + half_width, 0), size - 1) + 1)
+    return np.uintp(min(max(centre - half_width, 0), size - 1)), np.uintp(
+        min(max(centre + half_width, 0), size - 1) + 1
+    )
 
 
 @inlined

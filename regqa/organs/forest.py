@@ -26,12 +26,24 @@ class Trees:
         leaves = np.cumsum([0] + [len(part.mean) for part in parts])
         links = [part.link + np.where(part.feature < 0, leaves[at], nodes[at]) for at, part in enumerate(parts)]
         roots = np.concatenate([part.roots.ravel() + nodes[at] for at, part in enumerate(parts)])
-        stacked = {name: np.concatenate([getattr(part, name) for part in parts]) for name in ("feature", "threshold", "mean", "sd")}
-        return cls(roots=roots.reshape(groups, -1).astype(np.int32), link=np.concatenate(links).astype(np.int32), **stacked)
+        stacked = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in ("feature", "threshold", "mean", "sd")
+        }
+        return cls(
+            roots=roots.reshape(groups, -1).astype(np.int32), link=np.concatenate(links).astype(np.int32), **stacked
+        )
 
-    def predict(self, group: int, appearance: Appearance, voxels: np.ndarray, probes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def predict(
+        self, group: int, appearance: Appearance, voxels: np.ndarray, probes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each voxel's offset to the faces, and its variance within and between the trees' leaves."""
-        leaves = descend((self.roots[group], self.feature, self.threshold, self.link), appearance.integrals, np.ascontiguousarray(voxels), probes)
+        leaves = descend(
+            (self.roots[group], self.feature, self.threshold, self.link),
+            appearance.integrals,
+            np.ascontiguousarray(voxels),
+            probes,
+        )
         mean, sd = self.mean[leaves].astype(np.float32), self.sd[leaves].astype(np.float32)
         return mean.mean(axis=0), (sd**2).mean(axis=0) + mean.var(axis=0)
 

@@ -62,11 +62,17 @@ def vote(appearance: Appearance, forest: Forest) -> Votes:
             voters = appearance.voxels_at(points_near_face(faces[organ], face, rng.random((_FACE_VOTERS, 3))))
             if len(voters) >= _MIN_VOTERS:
                 offsets, variances = forest.by_face.predict(organ * 6 + face, appearance, voters, forest.near_probes)
-                (near,), (near_sd,) = _poll(appearance.positions(voters)[:, [face // 2]] + offsets, variances, share=0.2)
+                (near,), (near_sd,) = _poll(
+                    appearance.positions(voters)[:, [face // 2]] + offsets, variances, share=0.2
+                )
                 # The first pass keeps its say where the second is unsure, or sees only part of the face.
                 trust = 1 / (1 + 0.3 * (near_sd / first_sd[organ, face]) ** 2 * (_FACE_VOTERS / len(voters)) ** 2)
                 faces[organ, face] = trust * near + (1 - trust) * first_faces[organ, face]
-                sd[organ, face] = np.sqrt(trust * near_sd**2 + (1 - trust) * first_sd[organ, face] ** 2 + trust * (1 - trust) * (near - first_faces[organ, face]) ** 2)
+                sd[organ, face] = np.sqrt(
+                    trust * near_sd**2
+                    + (1 - trust) * first_sd[organ, face] ** 2
+                    + trust * (1 - trust) * (near - first_faces[organ, face]) ** 2
+                )
     faces[:, 1::2] = np.maximum(faces[:, 1::2], faces[:, 0::2] + 1)
     return Votes(faces, sd, doubt)
 

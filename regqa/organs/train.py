@@ -24,10 +24,10 @@ class Effort:
 
     variations: int = 12  # of each scan
     most_variations: int = 700  # in all, unless there are more scans than that
-    organ_trees: int = 8
+    organ_trees: int = 4
     organ_voters: int = 150  # in each variation
     organ_leaf: int = 24
-    face_trees: int = 8
+    face_trees: int = 6
     face_voters: int = 80
     face_leaf: int = 20
     probes: int = 400
@@ -40,7 +40,14 @@ class Training:
     wall_errors: np.ndarray  # mm for each organ on those scans, NaN where none shows it
 
 
-def train_forest(organs: tuple[str, ...], examples: list[Example], seed: int = 0, jobs: int = 1, effort: Effort = Effort(), advance: Callable[[], object] = lambda: None) -> Training:  # noqa: B008
+def train_forest(
+    organs: tuple[str, ...],
+    examples: list[Example],
+    seed: int = 0,
+    jobs: int = 1,
+    effort: Effort = Effort(),
+    advance: Callable[[], object] = lambda: None,
+) -> Training:  # noqa: B008
     """Grow a trial forest to measure on held-out scans, then the real one on all. `advance` is called twice an organ."""
     rng = np.random.default_rng(seed)
     probes = draw_probes(rng, effort.probes, 220), draw_probes(rng, effort.probes, 70)
@@ -58,12 +65,19 @@ def train_forest(organs: tuple[str, ...], examples: list[Example], seed: int = 0
 
         with ThreadPoolExecutor(jobs) as threads:
             by_organ, by_face = zip(*threads.map(grow_organ, range(len(organs))), strict=True)
-        return Forest(organs, *probes, Trees.joined(list(by_organ), len(organs)), Trees.joined(list(by_face), 6 * len(organs)))
+        return Forest(
+            organs, *probes, Trees.joined(list(by_organ), len(organs)), Trees.joined(list(by_face), 6 * len(organs))
+        )
 
     trial_effort = replace(effort, organ_trees=(effort.organ_trees + 1) // 2, face_trees=(effort.face_trees + 1) // 2)
-    trial = grow([variation for variation, source in zip(variations, sources, strict=True) if source not in held_out], trial_effort)
+    trial = grow(
+        [variation for variation, source in zip(variations, sources, strict=True) if source not in held_out],
+        trial_effort,
+    )
     errors, sd_scale, usual_doubt = _measure(trial, [examples[index] for index in held_out], rng)
-    return Training(replace(grow(variations, effort), sd_scale=sd_scale, usual_doubt=usual_doubt), len(held_out), errors)
+    return Training(
+        replace(grow(variations, effort), sd_scale=sd_scale, usual_doubt=usual_doubt), len(held_out), errors
+    )
 
 
 def _choose_held_out(examples: list[Example], rng: np.random.Generator) -> list[int]:
@@ -71,7 +85,10 @@ def _choose_held_out(examples: list[Example], rng: np.random.Generator) -> list[
     labelled = np.array([np.isfinite(example.faces[:, 0]) for example in examples])
     held_out: list[int] = []
     for index in rng.permutation(len(examples)).tolist():
-        if len(held_out) < max(1, round(HELD_OUT_SHARE * len(examples))) and np.delete(labelled, [*held_out, index], axis=0).any(axis=0).all():
+        if (
+            len(held_out) < max(1, round(HELD_OUT_SHARE * len(examples)))
+            and np.delete(labelled, [*held_out, index], axis=0).any(axis=0).all()
+        ):
             held_out.append(index)
     return held_out
 
@@ -81,7 +98,9 @@ def _complete_cut_faces(examples: list[Example]) -> list[Example]:
     faces, cut = np.array([example.faces for example in examples]), np.array([example.cut for example in examples])
     sizes = faces[..., 1::2] - faces[..., 0::2]
     cut_faces = cut[..., 0::2].astype(int) + cut[..., 1::2]
-    missing = np.nan_to_num(mean_present(np.where(cut_faces, np.nan, sizes), axis=0) - sizes).clip(0) / cut_faces.clip(1)
+    missing = np.nan_to_num(mean_present(np.where(cut_faces, np.nan, sizes), axis=0) - sizes).clip(0) / cut_faces.clip(
+        1
+    )
     faces += np.where(cut, missing.repeat(2, axis=2) * np.tile([-1, 1], 3), 0)
     return [replace(example, faces=completed) for example, completed in zip(examples, faces, strict=True)]
 
@@ -90,7 +109,13 @@ def _appearance(coarse: Image) -> Appearance:
     return Appearance.of(Image(coarse.voxels.astype(np.float32), coarse.grid))
 
 
-def _grow_organ(variations: list[Example], organ: int, probes: tuple[np.ndarray, np.ndarray], effort: Effort, rng: np.random.Generator) -> tuple[Trees, Trees]:
+def _grow_organ(
+    variations: list[Example],
+    organ: int,
+    probes: tuple[np.ndarray, np.ndarray],
+    effort: Effort,
+    rng: np.random.Generator,
+) -> tuple[Trees, Trees]:
     """Only scans that label the organ teach it, and a cut face teaches the second pass only if none is whole."""
     showing = [example for example in variations if np.isfinite(example.faces[organ, 0])]
     never_whole = np.all([example.cut[organ] for example in showing], axis=0)
@@ -107,17 +132,28 @@ def _grow_organ(variations: list[Example], organ: int, probes: tuple[np.ndarray,
             wide.append((appearance.features(voters, probes[0]), box - appearance.positions(voters).repeat(2, axis=1)))
         for face in np.flatnonzero(~example.cut[organ] | never_whole):
             unit_points = rng.random((max(1, int(effort.face_voters * boost)), 3))
-            voters = appearance.voxels_at(points_near_face(box + rng.normal(0, 8, 6) * (np.arange(6) != face), face, unit_points, 1.6 * FACE_REACH))
-            near[face].append((appearance.features(voters, probes[1]), box[face] - appearance.positions(voters)[:, [face // 2]]))
+            voters = appearance.voxels_at(
+                points_near_face(
+                    box + rng.normal(0, 8, 6) * (np.arange(6) != face), face, unit_points, 1.6 * FACE_REACH
+                )
+            )
+            near[face].append(
+                (appearance.features(voters, probes[1]), box[face] - appearance.positions(voters)[:, [face // 2]])
+            )
     by_face = [_grow_group(samples, effort.face_trees, effort.face_leaf, rng) for samples in near]
     return _grow_group(wide, effort.organ_trees, effort.organ_leaf, rng), Trees.joined(by_face, 6)
 
 
-def _grow_group(samples: list[tuple[np.ndarray, np.ndarray]], count: int, leaf_size: int, rng: np.random.Generator) -> Trees:
+def _grow_group(
+    samples: list[tuple[np.ndarray, np.ndarray]], count: int, leaf_size: int, rng: np.random.Generator
+) -> Trees:
     features = np.asfortranarray(np.concatenate([sample[0] for sample in samples])).astype(np.float32)
     offsets = np.concatenate([sample[1] for sample in samples])
     if not len(offsets):  # the face was never in view, so its one leaf knows nothing
-        features, offsets = np.zeros((2, features.shape[1]), np.float32), np.array([[-999.0], [999.0]]).repeat(offsets.shape[1], axis=1)
+        features, offsets = (
+            np.zeros((2, features.shape[1]), np.float32),
+            np.array([[-999.0], [999.0]]).repeat(offsets.shape[1], axis=1),
+        )
     trees = []
     for _ in range(count):
         model = ExtraTreeRegressor(max_features=0.08, min_samples_leaf=leaf_size, random_state=int(rng.integers(2**31)))
@@ -125,7 +161,10 @@ def _grow_group(samples: list[tuple[np.ndarray, np.ndarray]], count: int, leaf_s
         is_leaf = tree.children_left < 0
         leaf_row = np.cumsum(is_leaf) - 1
         rows, mean = leaf_row[tree.apply(features)], tree.value[is_leaf, :, 0]
-        variance = np.column_stack([np.bincount(rows, column**2) for column in (offsets - mean[rows]).T]) / np.bincount(rows)[:, None]
+        variance = (
+            np.column_stack([np.bincount(rows, column**2) for column in (offsets - mean[rows]).T])
+            / np.bincount(rows)[:, None]
+        )
         trees.append(
             Trees(
                 roots=np.zeros((1, 1), np.int32),
@@ -144,7 +183,9 @@ def _measure(forest: Forest, examples: list[Example], rng: np.random.Generator) 
     """Wall errors, the scale of the standard deviations and the usual doubt, on whole scans and views cut from them."""
     errors, scores, doubts = [np.full((len(forest.organs), 6), np.nan)], [], []
     for example in examples:
-        for view in [example.coarse] + [example.coarse.cropped(random_view(example.coarse.grid.shape, rng)) for _ in range(2)]:
+        for view in [example.coarse] + [
+            example.coarse.cropped(random_view(example.coarse.grid.shape, rng)) for _ in range(2)
+        ]:
             try:
                 votes = vote(_appearance(view), forest)
             except NoOrgans:

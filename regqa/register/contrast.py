@@ -25,7 +25,10 @@ def grey_curve(source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, floa
     place = np.rint(source * _BINS).astype(np.intp).clip(0, _BINS)
     counts, sums = np.bincount(place, minlength=_BINS + 1), np.bincount(place, target, _BINS + 1)
     # A straight line fitted around each grey does not flatten at the ends, as a running mean would.
-    source_mean, target_mean, square, product = (_NEARNESS @ moment / (_NEARNESS @ counts) for moment in (counts * _GREYS, sums, counts * _GREYS**2, sums * _GREYS))
+    source_mean, target_mean, square, product = (
+        _NEARNESS @ moment / (_NEARNESS @ counts)
+        for moment in (counts * _GREYS, sums, counts * _GREYS**2, sums * _GREYS)
+    )
     slope = (product - source_mean * target_mean) / (square - source_mean**2 + 1e-5)
     curve = target_mean + slope * (_GREYS - source_mean)
     # Misalignment pulls the curve towards the mean, so give it back the target's spread.

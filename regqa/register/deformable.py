@@ -12,7 +12,7 @@ from regqa.register.folding import unfold
 from regqa.register.pyramid import Pyramid, is_content
 from regqa.register.refine import refine
 
-_FIRST_RADIUS, _LATER_RADIUS = 3, 2  # of the discrete search, in the level's voxels
+_FIRST_SHIFTS, _LATER_SHIFTS = 350, 130  # for a node to choose from: up to three voxels each way in 3D, then two
 _MAX_COSTS = 8_000_000  # nodes times shifts; a level that would need more searches less far
 _STIFFNESS = {2: 6.0, 3: 1.5}  # on the finest level, by dimension
 _STIFFENING = 1.5  # for each coarser level
@@ -25,14 +25,22 @@ def register_deformable(fixed: Pyramid, moving: Pyramid, linear: np.ndarray) -> 
     """Bend a linear alignment. Each pass warps the moving image anew and solves for what is left."""
     transform = Transform.from_matrix(linear, fixed.finest.grid)
     coarsest = len(fixed.levels) - 1
-    for number, level in enumerate([coarsest, *range(coarsest, -1, -1), 0]):
+    for number, level in enumerate(_passes(coarsest)):
         described = _describe_pair(fixed, level, moving, transform)
         control = fixed.levels[level].grid.halved()
         still = np.zeros((*control.shape, 4), np.float32)
-        radius = min(_LATER_RADIUS if number else _FIRST_RADIUS, int(((_MAX_COSTS / control.size) ** (1 / control.ndim) - 1) / 2))
+        radius = int(
+            (min(_LATER_SHIFTS if number else _FIRST_SHIFTS, _MAX_COSTS / control.size) ** (1 / control.ndim) - 1) / 2
+        )
         field = choose_shifts(*described, radius) if radius > 0 else still
         past = _composed(transform, control, still) * _VOXELS_PER_NODE
-        field = refine(*described, field, past, _COARSE_STEPS if level else _FINE_STEPS, _STIFFNESS[control.ndim] * _STIFFENING**level)
+        field = refine(
+            *described,
+            field,
+            past,
+            _COARSE_STEPS if level else _FINE_STEPS,
+            _STIFFNESS[control.ndim] * _STIFFENING**level,
+        )
         transform = Transform(linear, control, unfold(_composed(transform, control, field / _VOXELS_PER_NODE)))
     return transform
 
@@ -45,13 +53,19 @@ def similarity(fixed: Pyramid, moving: Pyramid, transform: Transform) -> float:
     return float(np.abs(local_correlation(image.voxels, warped, 2)[judged]).mean()) if judged.any() else 0.0
 
 
+def _passes(coarsest: int) -> list[int]:
+    return [coarsest, *range(coarsest, -1, -1), 0]
+
+
 def _warp(image: Image, moving: Pyramid, transform: Transform) -> tuple[np.ndarray, np.ndarray]:
     source = moving.nearest(image.grid.mean_spacing)
     positions = trace(image.grid, [transform], source.grid)
     return sample_intensities(source.voxels, positions), within(source.grid.shape, positions)
 
 
-def _describe_pair(fixed: Pyramid, level: int, moving: Pyramid, transform: Transform) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _describe_pair(
+    fixed: Pyramid, level: int, moving: Pyramid, transform: Transform
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Both scans' descriptors on the fixed level's grid and in one contrast, and where the scans overlap."""
     grey = fixed.levels[level].voxels
     warped, overlap = _warp(fixed.levels[level], moving, transform)

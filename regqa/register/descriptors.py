@@ -27,7 +27,9 @@ def _neighbour_pairs(ndim: int) -> tuple[np.ndarray, np.ndarray]:
         offsets = np.concatenate([np.eye(3, dtype=int), -np.eye(3, dtype=int)])
         pairs = [(a, b) for a, b in itertools.combinations(range(6), 2) if b != a + 3]
     else:
-        offsets = np.array([(0, 1, 0), (0, 1, 1), (0, 0, 1), (0, -1, 1), (0, -1, 0), (0, -1, -1), (0, 0, -1), (0, 1, -1)]) * 2
+        offsets = (
+            np.array([(0, 1, 0), (0, 1, 1), (0, 0, 1), (0, -1, 1), (0, -1, 0), (0, -1, -1), (0, 0, -1), (0, 1, -1)]) * 2
+        )
         pairs = [(a, (a + 2) % 8) for a in range(8)] + [(a, a + 4) for a in range(4)]
     signs = np.zeros((len(offsets), 16), np.float32)
     for channel, (first, second) in enumerate(pairs):
@@ -47,7 +49,11 @@ def describe(grey: np.ndarray, matched: np.ndarray | None) -> np.ndarray:
     descriptors = np.zeros((*grey.shape, 16), np.uint8)
     _write_self_similarity(padded, steps, signs, descriptors)
     if matched is not None:
-        moments = tuple(box_mean(power, radius).ravel() for radius in (_NEAR_RADIUS, _WIDE_RADIUS) for power in (matched, matched * matched))
+        moments = tuple(
+            box_mean(power, radius).ravel()
+            for radius in (_NEAR_RADIUS, _WIDE_RADIUS)
+            for power in (matched, matched * matched)
+        )
         _write_greys(matched.ravel(), moments, descriptors)
     return descriptors
 
@@ -63,7 +69,11 @@ def _write_self_similarity(padded: np.ndarray, steps: np.ndarray, signs: np.ndar
     """Patch distances are blurred plane by plane in a ring of three, so the work stays in the CPU's cache."""
     depth, height, width = descriptors.shape[:3]
     flat, area = padded.reshape(-1), height * width
-    line, plane, ring = np.empty((width, 16), np.float32), np.empty((area, 16), np.float32), np.empty((3 * area, 16), np.float32)
+    line, plane, ring = (
+        np.empty((width, 16), np.float32),
+        np.empty((area, 16), np.float32),
+        np.empty((3 * area, 16), np.float32),
+    )
     for i in range(depth + 1):
         if i < depth:
             for j in range(height):

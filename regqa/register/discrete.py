@@ -34,7 +34,9 @@ def choose_shifts(fixed: np.ndarray, moving: np.ndarray, overlap: np.ndarray, ra
 
 
 @kernel
-def _add_costs(fixed: np.ndarray, padded: np.ndarray, overlap: np.ndarray, steps: np.ndarray, costs: np.ndarray) -> None:
+def _add_costs(
+    fixed: np.ndarray, padded: np.ndarray, overlap: np.ndarray, steps: np.ndarray, costs: np.ndarray
+) -> None:
     row = 0
     for i in range(fixed.shape[0]):
         for j in range(fixed.shape[1]):
@@ -43,7 +45,9 @@ def _add_costs(fixed: np.ndarray, padded: np.ndarray, overlap: np.ndarray, steps
                 if overlap[i, j, k] and (i + j + k) % 2 == 0:
                     start = (i * padded.shape[1] + j) * padded.shape[2] + k
                     for shift in range(len(steps)):
-                        costs[i >> 1, j >> 1, k >> 1, shift] += np.float32(byte_distance(fixed, row, padded, start + steps[shift]))
+                        costs[i >> 1, j >> 1, k >> 1, shift] += np.float32(
+                            byte_distance(fixed, row, padded, start + steps[shift])
+                        )
                 row += 1
 
 
@@ -56,7 +60,9 @@ def _choose(costs: np.ndarray, shifts: np.ndarray, price: float, field: np.ndarr
         x, y, z = by_node[node, 0], by_node[node, 1], by_node[node, 2]
         for shift in range(len(priced)):
             stray_x, stray_y, stray_z = shifts[0, shift] - x, shifts[1, shift] - y, shifts[2, shift] - z
-            priced[shift] = costs_by_node[node, shift] + price * (stray_x * stray_x + stray_y * stray_y + stray_z * stray_z)
+            priced[shift] = costs_by_node[node, shift] + price * (
+                stray_x * stray_x + stray_y * stray_y + stray_z * stray_z
+            )
         best = np.int64(1) << 62
         for shift in range(len(priced)):
             best = min(best, np.int64(order[shift]) << 16 | shift)

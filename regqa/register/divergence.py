@@ -3,18 +3,26 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from regqa.core.boxes import Boxes
 from regqa.core.compiled import kernel
+from regqa.core.image import Grid
+from regqa.core.resample import slabs
 
 OUT_OF_VIEW_WEIGHT = 0.02
 
 
-def organ_maps(boxes: Boxes, points: np.ndarray) -> np.ndarray:
-    """p(box | x) for points of shape (..., 3), with the organs along a new last axis."""
-    inwards = (points.repeat(2, axis=-1)[..., None, :] - boxes.faces) * np.tile([1, -1], 3)
-    return special.expit(inwards / boxes.sd).prod(axis=-1)
+def organ_maps(boxes: Boxes, grid: Grid) -> np.ndarray:
+    """p(box | x) at every voxel, with the organs along a fourth axis."""
+    from scipy.special import expit  # slow to import, and registration never needs it
+
+    maps = np.ones((len(boxes.organs), *grid.shape), np.float32)
+    for slab in slabs(grid):
+        coordinates = np.moveaxis(grid.cropped(slab).points(), -1, 0).astype(np.float32, order="C")
+        for organ, face in np.ndindex(boxes.faces.shape):
+            inwards = float((-1) ** face / boxes.sd[organ, face])
+            maps[organ][slab] *= expit((coordinates[face // 2] - float(boxes.faces[organ, face])) * inwards)
+    return np.moveaxis(maps, 0, -1)
 
 
 @dataclass(frozen=True)
@@ -42,7 +50,9 @@ class OrganDivergence:
 
 
 @kernel
-def _log_classes(points: np.ndarray, faces: np.ndarray, sd: np.ndarray, log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _log_classes(
+    points: np.ndarray, faces: np.ndarray, sd: np.ndarray, log_weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Log probabilities of the organs and, last, the background, and the slopes of their logs before normalising.
 
     The background is where no organ is. Working in logarithms, with no floor, keeps a pull from any distance.

@@ -60,7 +60,9 @@ class Energy:
             indices = _homogeneous(rng.random((4 * POOL, 3)) * (np.array(image.grid.shape) - 1))
             depth = box_mean(is_content(image.voxels, self.fixed.background).astype(np.float32), 2)
             kept = (sample_intensities(depth, indices) >= 0.6 * depth.max()) | (rng.random(len(indices)) < _ANYWHERE)
-            self.fixed.memo["points"] = _homogeneous(apply_matrix(self.centring @ image.grid.affine, np.resize(indices[kept, :3], (POOL, 3))))
+            self.fixed.memo["points"] = _homogeneous(
+                apply_matrix(self.centring @ image.grid.affine, np.resize(indices[kept, :3], (POOL, 3)))
+            )
         return self.fixed.memo["points"]
 
     def information(self, level: int) -> MutualInformation:
@@ -68,15 +70,26 @@ class Energy:
         if ("grey", level) not in self.fixed.memo:
             indices = apply_matrix(np.linalg.inv(self.centring @ image.grid.affine), self.points[:, :3])
             self.fixed.memo["grey", level] = sample_intensities(image.voxels, _homogeneous(indices))
-        full_overlap = np.minimum(self.moving.finest.grid.extent / self.fixed.finest.grid.extent, 1)[image.grid.axes].prod()
-        return MutualInformation(self.points, self.fixed.memo["grey", level], self.moving.nearest(image.grid.mean_spacing), float(full_overlap))
+        full_overlap = np.minimum(self.moving.finest.grid.extent / self.fixed.finest.grid.extent, 1)[
+            image.grid.axes
+        ].prod()
+        return MutualInformation(
+            self.points,
+            self.fixed.memo["grey", level],
+            self.moving.nearest(image.grid.mean_spacing),
+            float(full_overlap),
+        )
 
     def terms(self, level: int) -> list[Term]:
         return [self.information(level), *self._level_free_terms] if self.use_information else self._level_free_terms
 
     @cached_property
     def _level_free_terms(self) -> list[Term]:
-        return [OrganDivergence.between(*self.organs, self.points, np.linalg.inv(self.centring)), Restraint(True)] if self.organs else [Restraint(False)]
+        return (
+            [OrganDivergence.between(*self.organs, self.points, np.linalg.inv(self.centring)), Restraint(True)]
+            if self.organs
+            else [Restraint(False)]
+        )
 
 
 def _homogeneous(points: np.ndarray) -> np.ndarray:

@@ -31,7 +31,10 @@ def unfolded_share(transform: Transform, fixed: Grid) -> float:
     if handedness > 0 and not len(_find_folds(transform.field, np.ones(transform.control.shape, bool))):
         stride = max(1, round((fixed.size / 20_000) ** (1 / fixed.ndim)))
         fixed = fixed.cropped((slice(None, None, stride),) * 3)
-    positive = sum(_count_positive(transform.field, trace(fixed.cropped(slab), [], transform.control), handedness) for slab in slabs(fixed))
+    positive = sum(
+        _count_positive(transform.field, trace(fixed.cropped(slab), [], transform.control), handedness)
+        for slab in slabs(fixed)
+    )
     return positive / fixed.size
 
 
@@ -57,8 +60,14 @@ def _find_folds(field: np.ndarray, suspect: np.ndarray) -> np.ndarray:
                     continue
                 row, plane = (a * height + b) * width + c, height * width
                 here, least = load4(field, row), np.float32(1)
-                for dx in (here - load4(field, row - plane * (a > 0)), load4(field, row + plane * (a < depth - 1)) - here):
-                    for dy in (here - load4(field, row - width * (b > 0)), load4(field, row + width * (b < height - 1)) - here):
+                for dx in (
+                    here - load4(field, row - plane * (a > 0)),
+                    load4(field, row + plane * (a < depth - 1)) - here,
+                ):
+                    for dy in (
+                        here - load4(field, row - width * (b > 0)),
+                        load4(field, row + width * (b < height - 1)) - here,
+                    ):
                         for dz in (here - load4(field, row - (c > 0)), load4(field, row + (c < width - 1)) - here):
                             least = min(least, _determinant(dx, dy, dz))
                 if least < _SAFE_DETERMINANT:
@@ -102,9 +111,19 @@ def _count_positive(field: np.ndarray, nodes: np.ndarray, handedness: float) -> 
     for index in range(nodes.size // 4):
         point = load4(nodes, index)
         row, step_x, step_y, step_z, x, y, z = cell_at(field.shape, point)
-        a, b, c, d = load4(field, row), load4(field, row + step_z), load4(field, row + step_y), load4(field, row + step_y + step_z)
+        a, b, c, d = (
+            load4(field, row),
+            load4(field, row + step_z),
+            load4(field, row + step_y),
+            load4(field, row + step_y + step_z),
+        )
         row += step_x
-        e, f, g, h = load4(field, row), load4(field, row + step_z), load4(field, row + step_y), load4(field, row + step_y + step_z)
+        e, f, g, h = (
+            load4(field, row),
+            load4(field, row + step_z),
+            load4(field, row + step_y),
+            load4(field, row + step_y + step_z),
+        )
         # Before the first node the field is constant along that axis.
         dx = mix(mix(e - a, f - b, z), mix(g - c, h - d, z), y) * (lane(point, 0) >= 0)
         dy = mix(mix(c - a, d - b, z), mix(g - e, h - f, z), x) * (lane(point, 1) >= 0)

@@ -29,7 +29,9 @@ class MutualInformation:
         points = self.points[batch]
         slopes = np.zeros((len(points), 3), np.float32)
         columns = as_columns(self.moving.grid.inverse @ matrix)
-        value = _information(points, self.grey[batch], self.moving.voxels, columns, _FAIR_OVERLAP * self.full_overlap, _BINS, slopes)
+        value = _information(
+            points, self.grey[batch], self.moving.voxels, columns, _FAIR_OVERLAP * self.full_overlap, _BINS, slopes
+        )
         return -value, points, slopes @ -self.moving.grid.inverse[:3, :3]
 
     def scan_shifts(self, matrix: np.ndarray, shifts: np.ndarray, batch: slice) -> np.ndarray:
@@ -37,7 +39,14 @@ class MutualInformation:
         inverse = self.moving.grid.inverse
         columns = np.tile(as_columns(inverse @ matrix), (len(shifts), 1, 1))
         columns[:, 3, :3] += shifts @ inverse[:3, :3].T
-        return -_information_of_each(self.points[batch], self.grey[batch], self.moving.voxels, columns, _FAIR_OVERLAP * self.full_overlap, _SEARCH_BINS)
+        return -_information_of_each(
+            self.points[batch],
+            self.grey[batch],
+            self.moving.voxels,
+            columns,
+            _FAIR_OVERLAP * self.full_overlap,
+            _SEARCH_BINS,
+        )
 
 
 @inlined
@@ -52,7 +61,15 @@ def _value_and_slope(flat: np.ndarray, cell: tuple) -> tuple[float, float, float
 
 
 @kernel
-def _information(points: np.ndarray, grey: np.ndarray, moving: np.ndarray, columns: np.ndarray, fair_overlap: float, bins: int, slopes: np.ndarray) -> float:
+def _information(
+    points: np.ndarray,
+    grey: np.ndarray,
+    moving: np.ndarray,
+    columns: np.ndarray,
+    fair_overlap: float,
+    bins: int,
+    slopes: np.ndarray,
+) -> float:
     """Return the guarded MI, and fill `slopes` with its derivative by each point's index in the moving image.
 
     The moving grey is spread over three bins by a quadratic spline, which makes the histogram differentiable.
@@ -64,7 +81,9 @@ def _information(points: np.ndarray, grey: np.ndarray, moving: np.ndarray, colum
     for index in range(len(points)):
         point = apply_columns(columns, points[index, 0], points[index, 1], points[index, 2])
         if is_inside(moving.shape, point):
-            value, slopes[index, 0], slopes[index, 1], slopes[index, 2] = _value_and_slope(flat, cell_at(moving.shape, point))
+            value, slopes[index, 0], slopes[index, 1], slopes[index, 2] = _value_and_slope(
+                flat, cell_at(moving.shape, point)
+            )
             places[index] = place = min(max(value, 0.0), 0.9999) * bins
             row, column = min(int(grey[index] * bins), bins - 1), int(place)
             part = place - column
@@ -88,14 +107,20 @@ def _information(points: np.ndarray, grey: np.ndarray, moving: np.ndarray, colum
     for index in range(len(points)):
         if places[index] >= 0:
             row, column = min(int(grey[index] * bins), bins - 1), int(places[index])
-            rise = mix(joint[row, column + 1] - joint[row, column], joint[row, column + 2] - joint[row, column + 1], places[index] - column)
+            rise = mix(
+                joint[row, column + 1] - joint[row, column],
+                joint[row, column + 2] - joint[row, column + 1],
+                places[index] - column,
+            )
             for axis in range(3):
                 slopes[index, axis] *= rise * bins * scale
     return information * scale
 
 
 @kernel
-def _information_of_each(points: np.ndarray, grey: np.ndarray, moving: np.ndarray, columns: np.ndarray, fair_overlap: float, bins: int) -> np.ndarray:
+def _information_of_each(
+    points: np.ndarray, grey: np.ndarray, moving: np.ndarray, columns: np.ndarray, fair_overlap: float, bins: int
+) -> np.ndarray:
     slopes = np.zeros((len(points), 3), np.float32)
     values = np.empty(len(columns))
     for index in range(len(columns)):

@@ -19,12 +19,17 @@ _BODIES_DIFFER = 10.0  # mm by which a face strays between people, however well 
 def register_linear(energy: Energy, model: str = "affine", optimizer: str = "sgd") -> np.ndarray:
     """The 4×4 matrix from fixed to moving points."""
     levels, axes = energy.fixed.levels, energy.fixed.finest.grid.axes
-    shifts = [organ_shift(*energy.organs) + energy.fixed.finest.grid.centre] if energy.organs else _search_shifts(energy)
+    shifts = (
+        [organ_shift(*energy.organs) + energy.fixed.finest.grid.centre] if energy.organs else _search_shifts(energy)
+    )
     matrices = [scale_and_shift(shift=shift) for shift in shifts]
     motions = Motions.of(model, energy.points[:2048], axes)
     for level in reversed(range(len(levels))):
         terms, reach = energy.terms(level), levels[level].grid.mean_spacing
-        matrices = [motions.confine(OPTIMISERS[optimizer](terms, motions, matrix, reach, _STEPS, _BATCH, POOL), axes) for matrix in matrices]
+        matrices = [
+            motions.confine(OPTIMISERS[optimizer](terms, motions, matrix, reach, _STEPS, _BATCH, POOL), axes)
+            for matrix in matrices
+        ]
         # The coarsest level is too blurred to judge between rival starts.
         if len(matrices) > 1 and (level == 0 or level < len(levels) - 1):
             matrices = [min(matrices, key=lambda matrix: total_energy(terms, matrix, POOL // 2))]
@@ -62,6 +67,17 @@ def _search_shifts(energy: Energy) -> list[np.ndarray]:
         starts.append(shifts[values.argmin()])
         values[(np.abs(shifts - starts[-1]) < 1.5 * stride).all(axis=1)] = np.inf
     motions = Motions.of("shift", energy.points[:_SEARCH_BATCH], fixed.axes)
-    ends = [descend([information], motions, scale_and_shift(shift=moving.centre + start), fixed.mean_spacing, _SEARCH_STEPS, _SEARCH_BATCH, POOL) for start in starts]
+    ends = [
+        descend(
+            [information],
+            motions,
+            scale_and_shift(shift=moving.centre + start),
+            fixed.mean_spacing,
+            _SEARCH_STEPS,
+            _SEARCH_BATCH,
+            POOL,
+        )
+        for start in starts
+    ]
     best = min(ends, key=lambda matrix: total_energy([information], matrix, 4096))[:3, 3]
     return [best] if np.linalg.norm(best - moving.centre) < 2 * fixed.mean_spacing else [best, moving.centre]

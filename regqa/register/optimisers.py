@@ -33,7 +33,9 @@ class Motions:
         if model == "affine":
             generators += [np.outer(unit[a], unit[b]) for a in free for b in free]
         elif model != "shift":
-            generators += [np.outer(unit[a], unit[b]) - np.outer(unit[b], unit[a]) for a, b in itertools.combinations(free, 2)]
+            generators += [
+                np.outer(unit[a], unit[b]) - np.outer(unit[b], unit[a]) for a, b in itertools.combinations(free, 2)
+            ]
         if model == "similarity":
             generators.append(np.diag([float(a in free) for a in range(4)]))
         stack = np.array(generators)
@@ -65,7 +67,9 @@ def total_energy(terms: list[Term], matrix: np.ndarray, samples: int) -> float:
     return sum(term.evaluate(matrix, slice(samples))[0] for term in terms)
 
 
-def descend(terms: list[Term], motions: Motions, matrix: np.ndarray, reach: float, steps: int, batch: int, pool: int) -> np.ndarray:
+def descend(
+    terms: list[Term], motions: Motions, matrix: np.ndarray, reach: float, steps: int, batch: int, pool: int
+) -> np.ndarray:
     """Stochastic gradient descent, with steps that shrink from `reach` mm to a small part of that.
 
     The covariance of the first term's gradients over its samples stands in for the Hessian, which evens out stiff and loose motions.
@@ -79,14 +83,18 @@ def descend(terms: list[Term], motions: Motions, matrix: np.ndarray, reach: floa
             points, slopes = results[0]
             scores = (slopes[:, :, None] * points[:, None, :]).reshape(-1, 12) @ moved.T
             curvature = scores.T @ scores
-            scaling = np.linalg.inv(curvature + np.eye(len(moved)) * (_DAMPING * curvature.trace() / len(moved) + 1e-30))
+            scaling = np.linalg.inv(
+                curvature + np.eye(len(moved)) * (_DAMPING * curvature.trace() / len(moved) + 1e-30)
+            )
         direction = scaling @ (moved @ sum(slopes.T @ points for points, slopes in results).ravel())
         velocity = _MOMENTUM * velocity - (1 - _MOMENTUM) * direction / (np.sqrt(direction @ direction) + 1e-30)
         matrix = motions.apply(matrix, length * velocity)
     return matrix
 
 
-def bobyqa(terms: list[Term], motions: Motions, matrix: np.ndarray, reach: float, steps: int, batch: int, pool: int) -> np.ndarray:
+def bobyqa(
+    terms: list[Term], motions: Motions, matrix: np.ndarray, reach: float, steps: int, batch: int, pool: int
+) -> np.ndarray:
     """Powell's derivative-free trust-region method, on one fixed set of samples."""
     import pybobyqa  # under the GPL, so loaded only on request
 

@@ -32,7 +32,9 @@ class Pyramid:
     def levels(self) -> list[Image]:
         """From fine to coarse."""
         levels = [self.finest]
-        while (coarser := levels[-1].grid.halved()).size >= COARSEST_SIDE**coarser.ndim and min(coarser.shape[self.finest.grid.axes]) >= 3:
+        while (coarser := levels[-1].grid.halved()).size >= COARSEST_SIDE**coarser.ndim and min(
+            coarser.shape[self.finest.grid.axes]
+        ) >= 3:
             levels.append(resize(levels[-1], coarser))
         return levels
 

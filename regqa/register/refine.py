@@ -15,7 +15,15 @@ _OVERSHOOT = np.float32(1.5)  # Gauss-Newton falls short on descriptors that nev
 _TO_NODES, _TO_LANES = as_columns(scale_and_shift(0.5, -0.25)), as_columns(np.eye(4))
 
 
-def refine(fixed: np.ndarray, moving: np.ndarray, overlap: np.ndarray, field: np.ndarray, past: np.ndarray, steps: int, stiffness: float) -> np.ndarray:
+def refine(
+    fixed: np.ndarray,
+    moving: np.ndarray,
+    overlap: np.ndarray,
+    field: np.ndarray,
+    past: np.ndarray,
+    steps: int,
+    stiffness: float,
+) -> np.ndarray:
     """Improve `field`, a displacement in voxels for each block of 2×2×2 voxels.
 
     `past` is what earlier passes have already bent, so that the membrane pulls on the whole deformation.
@@ -53,7 +61,9 @@ def _mean_slope(moving_slope: Vector, fixed: np.ndarray, row: int, place: int, s
 
 
 @kernel
-def _linearise(fixed: np.ndarray, moving: np.ndarray, overlap: np.ndarray, field: np.ndarray, system: np.ndarray) -> None:
+def _linearise(
+    fixed: np.ndarray, moving: np.ndarray, overlap: np.ndarray, field: np.ndarray, system: np.ndarray
+) -> None:
     """For each node, average the gradient and the 3×3 Gauss-Newton Hessian of sqrt(|difference|² + softening).
 
     A row of `system` is three groups of four: the gradient, the Hessian's diagonal, and its entries xy, xz and yz.
@@ -103,7 +113,11 @@ def _relax(system: np.ndarray, bent: np.ndarray, stiffness: float) -> np.ndarray
     for a in range(depth):
         for b in range(height):
             for c in range(width):
-                store(loads, row, (_neighbour_sum(bent, row, a, b, c) - load4(bent, row) * 6) * stiffness - load4(system, 3 * row))
+                store(
+                    loads,
+                    row,
+                    (_neighbour_sum(bent, row, a, b, c) - load4(bent, row) * 6) * stiffness - load4(system, 3 * row),
+                )
                 diagonal = _DAMPING + np.float32(6) * stiffness
                 xx, yy, zz = rows[row, 4] + diagonal, rows[row, 5] + diagonal, rows[row, 6] + diagonal
                 xy, xz, yz = rows[row, 8], rows[row, 9], rows[row, 10]
@@ -122,5 +136,11 @@ def _relax(system: np.ndarray, bent: np.ndarray, stiffness: float) -> np.ndarray
                 for c in range((a + b + colour) & 1, width, 2):
                     row = (a * height + b) * width + c
                     pull = load4(loads, row) + _neighbour_sum(update, row, a, b, c) * stiffness
-                    store(update, row, load4(inverses, 3 * row) * lane(pull, 0) + load4(inverses, 3 * row + 1) * lane(pull, 1) + load4(inverses, 3 * row + 2) * lane(pull, 2))
+                    store(
+                        update,
+                        row,
+                        load4(inverses, 3 * row) * lane(pull, 0)
+                        + load4(inverses, 3 * row + 1) * lane(pull, 1)
+                        + load4(inverses, 3 * row + 2) * lane(pull, 2),
+                    )
     return update

@@ -11,7 +11,14 @@ from regqa.io.files import PathLike
 from regqa.organs.features import WINDOWS
 from regqa.organs.forest import Forest, Trees
 
-_TYPES = {"roots": np.int32, "feature": np.int16, "threshold": np.uint8, "link": np.int32, "mean": np.float16, "sd": np.float16}
+_TYPES = {
+    "roots": np.int32,
+    "feature": np.int16,
+    "threshold": np.uint8,
+    "link": np.int32,
+    "mean": np.float16,
+    "sd": np.float16,
+}
 
 
 def forest_path(path: PathLike | None) -> Path:
@@ -20,11 +27,15 @@ def forest_path(path: PathLike | None) -> Path:
 
 
 def write_forest(path: PathLike, forest: Forest) -> None:
-    arrays = {name: getattr(forest, name) for name in ("organs", "wide_probes", "near_probes", "sd_scale", "usual_doubt")}
+    arrays = {
+        name: getattr(forest, name) for name in ("organs", "wide_probes", "near_probes", "sd_scale", "usual_doubt")
+    }
     for prefix, trees in (("organ", forest.by_organ), ("face", forest.by_face)):
         arrays |= {f"{prefix}_{part.name}": getattr(trees, part.name) for part in fields(Trees)}
         # Leaves are numbered in order, and a right child is near its parent: both compress well as differences.
-        arrays[f"{prefix}_link"] = np.where(trees.feature < 0, 0, trees.link - np.arange(len(trees.link))).astype(np.int32)
+        arrays[f"{prefix}_link"] = np.where(trees.feature < 0, 0, trees.link - np.arange(len(trees.link))).astype(
+            np.int32
+        )
     write_archive(path, "forest", compress=True, **arrays)
 
 
@@ -33,11 +44,16 @@ def read_forest(path: PathLike | None = None) -> Forest:
         organs = tuple(arrays["organs"].astype(str).tolist())
         probes = [np.ascontiguousarray(arrays[name], np.int32) for name in ("wide_probes", "near_probes")]
         for boxes in probes:
-            require(boxes.shape[1:] == (2, 7) and boxes[:, 0, 0].min() >= 0 and boxes[..., 0].max() < len(WINDOWS), "its features are malformed")
+            require(
+                boxes.shape[1:] == (2, 7) and boxes[:, 0, 0].min() >= 0 and boxes[..., 0].max() < len(WINDOWS),
+                "its features are malformed",
+            )
             require(boxes[..., 4:].min() >= 0, "its features are malformed")
         by_organ = _read_trees(arrays, "organ", len(organs), 6, len(probes[0]))
         by_face = _read_trees(arrays, "face", 6 * len(organs), 1, len(probes[1]))
-        return Forest(organs, probes[0], probes[1], by_organ, by_face, float(arrays["sd_scale"]), float(arrays["usual_doubt"]))
+        return Forest(
+            organs, probes[0], probes[1], by_organ, by_face, float(arrays["sd_scale"]), float(arrays["usual_doubt"])
+        )
 
 
 def _read_trees(arrays: dict[str, np.ndarray], prefix: str, groups: int, faces: int, features: int) -> Trees:

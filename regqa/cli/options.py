@@ -1,0 +1,64 @@
+"""Arguments and options that several subcommands share."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+PATH = click.Path(path_type=Path, readable=False)  # the library says what is wrong with a file, in one line
+Names = list[str] | None
+
+
+def path_argument(name: str, **settings: Any) -> Callable:
+    return click.argument(name, type=PATH, **settings)
+
+
+def path_option(name: str, description: str, metavar: str = "FILE") -> Callable:
+    return click.option(name, type=PATH, metavar=metavar, help=description)
+
+
+def output(description: str, metavar: str = "FILE") -> Callable:
+    return click.option("-o", "--output", type=PATH, required=True, metavar=metavar, help=description)
+
+
+def names_option(name: str, metavar: str, description: str) -> Callable:
+    def split(_context: click.Context, _option: click.Parameter, text: str | None) -> Names:
+        return None if text is None else [part.strip() for part in text.split(",") if part.strip()]
+
+    return click.option(name, metavar=metavar, callback=split, help=description)
+
+
+def _parse_shard(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"(\d+)/(\d+)", text)) or int(match[1]) >= int(match[2]):
+        raise click.BadParameter("write I/N, with I from 0 to N − 1, such as 0/8")
+    return int(match[1]), int(match[2])
+
+
+def _parse_partners(_context: click.Context, _option: click.Parameter, text: str | None) -> int | str | None:
+    if text in (None, "all"):
+        return text
+    if not re.fullmatch(r"\d+", str(text)):
+        raise click.BadParameter("write a whole number, or all")
+    return int(str(text))
+
+
+cohort = path_argument("cohort")
+pairs = path_argument("pairs")
+forest = path_option("--forest", "A forest from train-forest, in place of the one that ships with regqa.")
+warped = path_option("--warped", "Also write the moving image on the fixed image's grid.")
+atlases = names_option("--atlases", "ID,ID", "Use only these scans' labels, and treat the other scans as targets.")
+jobs = click.option(
+    "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Worker processes.  [default: one for each allowed CPU]"
+)
+shard = click.option("--shard", metavar="I/N", callback=_parse_shard, help="Do only part I of N, counted from 0.")
+partners = click.option(
+    "--partners",
+    metavar="K",
+    callback=_parse_partners,
+    help="Pair each target with the atlases and only K other targets.  [default: all up to 100 scans, then 4]",
+)
+dry_run = click.option("--dry-run", is_flag=True, help="Check the cohort, say what the work would cost, and stop.")

@@ -1,0 +1,122 @@
+"""Subcommands for the forest, one scan or one pair."""
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from regqa.cli import options
+
+
+def _parse_names(_context: click.Context, _option: click.Parameter, text: str | None) -> dict[int, str]:
+    matches = [re.fullmatch(r"\s*(\d+)\s*=(.+)", part) for part in text.split(",")] if text else []
+    if not all(matches):
+        raise click.BadParameter("write VALUE=NAME with commas between, such as 1=liver,2=spleen")
+    return {int(match[1]): match[2] for match in matches if match}
+
+
+@click.command("train-forest")
+@options.cohort
+@options.output("The forest, an NPZ file.")
+@options.path_option("--boxes", "Learn from this table of boxes, not from the cohort's labels.")
+@click.option(
+    "--names",
+    metavar="1=liver,2=spleen",
+    callback=_parse_names,
+    help="Organ names for label values.  [default: from dataset.json]",
+)
+@options.names_option("--organs", "NAME,NAME", "Learn only these organs.")
+@click.option(
+    "--variations",
+    type=click.IntRange(1),
+    default=12,
+    show_default=True,
+    help="Random variations of each scan to learn from.",
+)
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@options.jobs
+def train_forest(variations: int, **settings: Any) -> None:
+    """Learn where organs lie, from labelled CT scans."""
+    from regqa.organs.train import Effort
+    from regqa.pipeline.training import train_forest
+
+    training = train_forest(effort=Effort(variations=variations), **settings)
+    click.echo(f"Wall error on {training.held_out} held-out scans:")
+    for organ, error in zip(training.forest.organs, training.wall_errors, strict=True):
+        click.echo(f"  {organ:<24}{'in none of them' if math.isnan(error) else f'{error:5.1f} mm'}")
+
+
+@click.command()
+@options.path_argument("image")
+@options.output("The table of boxes.")
+@options.forest
+@options.path_option("--maps", "Also write the probability maps, one volume for each organ.")
+@options.path_option("--plot", "Also draw the boxes on the scan, as PNG, PDF or SVG.")
+def localize(**settings: Any) -> None:
+    """Find the organs' boxes in a CT scan."""
+    from regqa.pipeline.single import localize
+
+    localize(**settings)
+
+
+@click.command("register-linear")
+@options.path_argument("fixed")
+@options.path_argument("moving")
+@options.output("An ITK transform (.tfm) from fixed to moving points.")
+@click.option("--model", type=click.Choice(["rigid", "similarity", "affine"]), default="affine", show_default=True)
+@click.option("--optimizer", type=click.Choice(["sgd", "bobyqa"]), default="sgd", show_default=True)
+@options.forest
+@options.path_option("--fixed-boxes", "The fixed scan's boxes, as localize writes them.")
+@options.path_option("--moving-boxes", "The moving scan's boxes.")
+@click.option("--no-organs", is_flag=True, help="Use mutual information alone.")
+@options.warped
+def register_linear(no_organs: bool, **settings: Any) -> None:
+    """Align two scans linearly, guided by organs in torso CT."""
+    from regqa.pipeline.single import register_linear
+
+    register_linear(use_organs=not no_organs, **settings)
+
+
+@click.command()
+@options.path_argument("fixed")
+@options.path_argument("moving")
+@options.output("The pair file (.npz).")
+@options.path_option("--initial", "Take this ITK transform as the linear part.")
+@options.forest
+@options.warped
+def register(**settings: Any) -> None:
+    """Register two scans, linearly and then deformably."""
+    from regqa.pipeline.single import register
+
+    register(**settings)
+
+
+@click.command()
+@options.path_argument("source", metavar="INPUT")
+@options.path_argument("transform")
+@click.option(
+    "--reference",
+    type=options.PATH,
+    required=True,
+    metavar="IMAGE",
+    help="The fixed image, whose grid the output takes.",
+)
+@options.output("The warped image (.nii.gz).")
+@click.option("--labels", is_flag=True, help="INPUT is a label map.")
+def warp(**settings: Any) -> None:
+    """Apply a .tfm or a pair file to an image or a label map."""
+    from regqa.pipeline.single import warp
+
+    warp(**settings)
+
+
+@click.command("export-transform")
+@options.path_argument("pair_file")
+@options.output("The field (.nii.gz).")
+def export_transform(pair_file: Path, output: Path) -> None:
+    """Write a pair file as one ITK displacement field."""
+    from regqa.pipeline.single import export_transform
+
+    export_transform(pair_file, output)

@@ -1,0 +1,39 @@
+"""The table beside the segmentations."""
+
+import math
+from typing import NamedTuple
+
+from regqa.io.files import PathLike
+from regqa.io.tables import read_table, write_table
+
+SEGMENT_TABLE = "volumes.csv"
+
+
+class SegmentRow(NamedTuple):
+    target: str
+    label: int
+    name: str
+    volume_ml: float
+    dice: float  # estimated, of the fused label
+    flag: str
+    fingerprint: str  # of the pairs and labels
+    recipe: str  # the fingerprint of those, the estimates and the kind of fusion
+    checksum: str  # of the target's segmentation file
+
+
+def write_segment_rows(path: PathLike, rows: list[SegmentRow]) -> None:
+    write_table(path, SegmentRow._fields, rows)
+
+
+def read_segment_rows(path: PathLike) -> list[SegmentRow]:
+    return [
+        SegmentRow(
+            row.text("target"),
+            int(row.number("label")),
+            row["name"],
+            row.number("volume_ml"),
+            row.number("dice", math.nan),
+            *(row[column] for column in ("flag", "fingerprint", "recipe", "checksum")),
+        )
+        for row in read_table(path, SegmentRow._fields)
+    ]

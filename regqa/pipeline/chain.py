@@ -1,0 +1,46 @@
+"""The whole chain, from a cohort to its report."""
+
+from pathlib import Path
+
+from regqa.io.cohorts import read_cohort
+from regqa.io.files import PathLike, protect_inputs
+from regqa.pipeline.all_pairs import PairSettings, PairsFailed, register_all_pairs
+from regqa.pipeline.compose import compose_loops
+from regqa.pipeline.estimate import estimate_dice, select_atlas
+from regqa.pipeline.layout import Layout
+from regqa.pipeline.progress import log
+from regqa.pipeline.reporting import report
+from regqa.pipeline.segmentation import segment
+from regqa.pipeline.slurm import Slurm, register_and_compose
+
+
+def run(
+    cohort: PathLike,
+    output: PathLike,
+    settings: PairSettings = PairSettings(),
+    jobs: int | None = None,
+    slurm: Slurm | None = None,
+    dry_run: bool = False,
+) -> Layout:
+    """Do whatever is missing or stale. If some pairs fail, the rest is finished before `PairsFailed` is raised."""
+    layout, failure = Layout(Path(output)), None
+    protect_inputs(
+        [layout.loops, layout.dice, layout.selection, layout.report], [*read_cohort(cohort).files(), settings.forest]
+    )
+    try:
+        if slurm and not dry_run:
+            register_and_compose(cohort, layout, settings, jobs, slurm)
+        else:
+            register_all_pairs(cohort, layout.pairs, settings, jobs, dry_run=dry_run)
+    except PairsFailed as error:
+        failure = error
+    if dry_run:
+        return layout
+    compose_loops(cohort, layout.pairs, layout.loops, settings.atlases, jobs)
+    estimate_dice(layout.loops, layout.dice)
+    select_atlas(layout.dice, layout.selection)
+    segment(cohort, layout.pairs, layout.dice, layout.segmentations, atlases=settings.atlases, jobs=jobs)
+    log.info("Wrote %s", report(cohort, layout.root, atlases=settings.atlases, jobs=jobs))
+    if failure:
+        raise failure
+    return layout

@@ -1,0 +1,102 @@
+"""Estimating Dice and choosing atlases."""
+
+import numpy as np
+
+from regqa.core.errors import RegqaError
+from regqa.io.estimates import ALL, Estimate, Estimates, read_estimates, write_estimates, write_selection
+from regqa.io.files import PathLike, protect_inputs
+from regqa.io.loop_tables import LoopTable, read_loops
+from regqa.pipeline.progress import log, some_of
+from regqa.quality import flags
+from regqa.quality.calibration import MIN_ATLASES
+from regqa.quality.estimation import Estimation, estimate_calibrated, estimate_from_loops
+
+_DECIMALS = 6
+
+
+def estimate_dice(loops: PathLike, output: PathLike, method: str = "calibrated", per_target: bool = False) -> Estimates:
+    """Write the estimated Dice of every atlas on every target."""
+    protect_inputs([output], [loops])
+    table = read_loops(loops)
+    if method == "calibrated" and table.evidence is None:
+        log.warning(
+            "%s: holds loops but no other evidence, so these are opt-mul estimates, which overstate Dice", loops
+        )
+        method = "opt-mul"
+    if per_target and len(table.atlases) < 2:
+        raise RegqaError(f"{loops}: --per-target closes loops through atlases alone, so it needs at least two")
+    estimation = (
+        estimate_calibrated(table, per_target)
+        if method == "calibrated"
+        else estimate_from_loops(table, method, per_target)
+    )
+    rows = _rows(table, estimation)
+    if not rows:
+        raise RegqaError(f"{loops}: no loop passes from an atlas to a target")
+    if method == "calibrated":
+        _warn_of_findings(table, estimation, rows)
+    if absent := sorted({table.ids[target] for target in table.targets} - {row.target for row in rows}):
+        log.warning("no atlas reaches these scans in a loop, so they have no estimate: %s", some_of(absent))
+    estimates = Estimates(rows, table.fingerprint)
+    write_estimates(output, estimates)
+    return estimates
+
+
+def select_atlas(dice: PathLike, output: PathLike, top: int = 1) -> list[tuple[int, Estimate]]:
+    """Write each target's best atlases by the mean over labels, with their ranks."""
+    protect_inputs([output], [dice])
+    ranked = []
+    for target, labels in read_estimates(dice).by_target().items():
+        ranked += list(enumerate(overall_rows(dice, target, labels)[:top], 1))
+    write_selection(output, ranked)
+    return ranked
+
+
+def overall_rows(path: PathLike, target: str, labels: dict[str, list[Estimate]]) -> list[Estimate]:
+    """A target's rows for the mean over labels. A table cut down to one label ranks by that label."""
+    if ALL not in labels and len(labels) > 1:
+        raise RegqaError(f"{path}: has no row with the label {ALL!r} for {target}")
+    return labels.get(ALL) or next(iter(labels.values()))
+
+
+def suspect_atlases(table: LoopTable) -> dict[str, list[int]]:
+    """For each atlas whose labels look wrong, those labels."""
+    suspect = (
+        flags.suspect_labels(table.evidence, table.atlases, len(table.ids))
+        if table.evidence
+        else np.zeros((0, 0), bool)
+    )
+    return {table.ids[atlas]: table.labels[suspect[atlas]].tolist() for atlas in np.flatnonzero(suspect.any(axis=1))}
+
+
+def _rows(table: LoopTable, estimation: Estimation) -> list[Estimate]:
+    names = [*map(str, table.labels), ALL]
+    numbers = np.stack([estimation.dice, estimation.low, estimation.high], axis=-1).round(_DECIMALS) + 0.0
+    wanted = np.flatnonzero(np.isin(estimation.pairs[:, 1], table.targets) & np.isfinite(estimation.dice[:, -1]))
+    return [
+        Estimate(table.ids[estimation.pairs[row, 0]], table.ids[estimation.pairs[row, 1]], name, dice, low, high, flag)
+        for row in wanted
+        for name, (dice, low, high), flag in zip(names, numbers[row].tolist(), estimation.flags[row], strict=True)
+    ]
+
+
+def _warn_of_findings(table: LoopTable, estimation: Estimation, rows: list[Estimate]) -> None:
+    if uncalibrated := [
+        str(label) for label, column in zip(table.labels, estimation.high.T, strict=False) if np.isnan(column).all()
+    ]:
+        log.warning(
+            "too few atlases to calibrate label %s (it takes %d sound ones), so the estimates are rough and have no interval",
+            some_of(uncalibrated),
+            MIN_ATLASES,
+        )
+    for atlas, labels in suspect_atlases(table).items():
+        log.warning(
+            "atlas %s: label %s disagrees with the other atlases'; is it shifted or swapped?",
+            atlas,
+            ", ".join(map(str, labels)),
+        )
+    for reason in (flags.UNLIKE_ATLASES, flags.OUT_OF_VIEW, flags.PARTLY_IN_VIEW):
+        if targets := sorted({row.target for row in rows if row.flag == reason}):
+            log.warning(
+                "%s: %s", some_of(targets), reason if reason == flags.UNLIKE_ATLASES else f"a structure lies {reason}"
+            )

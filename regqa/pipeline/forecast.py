@@ -1,0 +1,38 @@
+"""A rough idea of a run's time and disk, from the figures in docs/benchmarks.md."""
+
+import numpy as np
+
+from regqa.pipeline.plan import Plan
+from regqa.pipeline.survey import Survey
+from regqa.register.pyramid import MAX_WORKING_VOXELS
+
+_SECONDS_PER_PAIR, _SECONDS_PER_VOXEL = 0.03, 5e-7
+_BYTES_PER_PAIR, _BYTES_PER_VOXEL = 3000, 0.7
+
+
+def pair_seconds(survey: Survey) -> float:
+    return _SECONDS_PER_PAIR + _SECONDS_PER_VOXEL * _working_voxels(survey)
+
+
+def describe_work(survey: Survey, plan: Plan, pending: int, jobs: int) -> str:
+    planned = sum(len(plan.moving_for(fixed)) for fixed in plan.keys)
+    summary = f"{len(survey.facts):,} scans, {len(survey.cohort.atlases):,} atlases: {planned:,} pairs, {pending:,} to register"
+    if not pending:
+        return summary
+    seconds, size = (
+        pending * pair_seconds(survey) / jobs,
+        pending * (_BYTES_PER_PAIR + _BYTES_PER_VOXEL * _working_voxels(survey)),
+    )
+    duration = _roughly(seconds, {"s": 1, "min": 60, "h": 3600})
+    return f"{summary}, in about {duration} on {jobs} CPU{'s' * (jobs > 1)} and {_roughly(size, {'MB': 1e6, 'GB': 1e9, 'TB': 1e12})} of disk"
+
+
+def _working_voxels(survey: Survey) -> float:
+    return float(np.mean([min(facts.size, MAX_WORKING_VOXELS) for facts in survey.facts]))
+
+
+def _roughly(amount: float, units: dict[str, float]) -> str:
+    unit = max(
+        (name for name, size in units.items() if amount >= 2 * size), key=units.__getitem__, default=next(iter(units))
+    )
+    return f"{max(1, round(amount / units[unit])):,} {unit}"

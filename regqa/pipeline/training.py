@@ -1,0 +1,120 @@
+"""Training a forest from a cohort's label maps, organ masks or box table."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from regqa.core.errors import RegqaError
+from regqa.core.image import Image, apply_matrix
+from regqa.io.boxes import KnownBox, organ_name, read_known_boxes
+from regqa.io.cohorts import Scan, read_cohort, visible_entries
+from regqa.io.files import PathLike, protect_inputs
+from regqa.organs.forest_files import write_forest
+from regqa.io.images import label_values, read_image, read_labels, stem
+from regqa.organs import train
+from regqa.organs.augment import Example
+from regqa.organs.features import MAX_EXTENT, coarsen
+from regqa.organs.hounsfield import why_not_hounsfield
+from regqa.pipeline.progress import log, progress, some_of
+from regqa.pipeline.workers import Failure, Workers
+
+MAX_ORGANS = 200
+
+
+@dataclass(frozen=True)
+class _Sources:
+    table: dict[str, dict[str, KnownBox]] | None
+    names: Mapping[int, str]
+    wanted: set[str] | None
+
+    def wants(self, organ: str) -> bool:
+        return self.wanted is None or organ in self.wanted
+
+
+def train_forest(
+    cohort: PathLike,
+    output: PathLike,
+    boxes: PathLike | None = None,
+    names: Mapping[int, str] | None = None,
+    organs: Collection[str] | None = None,
+    seed: int = 0,
+    jobs: int | None = None,
+    effort: train.Effort = train.Effort(),  # noqa: B008
+) -> train.Training:
+    """Learn the organs in `boxes`, or else in the cohort's labels. `names` names label values; `organs` picks some."""
+    listing = read_cohort(cohort)
+    protect_inputs([output], [*listing.files(), boxes])
+    sources = _Sources(
+        read_known_boxes(boxes) if boxes else None,
+        {**listing.label_names, **(names or {})},
+        None if organs is None else set(map(organ_name, organs)),
+    )
+    scans = [scan for scan in listing.scans if (scan.labels if sources.table is None else scan.id in sources.table)]
+    with Workers(jobs) as workers:
+        outcomes = dict(workers.attempt("Reading scans", _read_example, sources, scans))
+    if problems := listing.problems + [
+        outcome.message(scan.image) for scan in scans if isinstance(outcome := outcomes[scan], Failure)
+    ]:
+        raise RegqaError("\n".join(problems))
+    read = [outcome for scan in scans if not isinstance(outcome := outcomes[scan], Failure) and outcome[1]]
+    found = tuple(sorted({organ for _, known in read for organ in known}))
+    if absent := sorted((sources.wanted or set()) - set(found)):
+        raise RegqaError(f"{boxes or cohort}: no scan shows {some_of(absent)}")
+    if len(read) < 2 or len(found) > MAX_ORGANS:
+        raise RegqaError(
+            f"{boxes or cohort}: training takes two or more scans with organs, and up to {MAX_ORGANS} organs; found {len(read)} and {len(found)}"
+        )
+    unknown = KnownBox(np.full(6, np.nan), np.zeros(6, bool))
+    examples = [
+        Example(
+            coarse,
+            np.array([known.get(organ, unknown).faces for organ in found]),
+            np.array([known.get(organ, unknown).cut for organ in found]),
+        )
+        for coarse, known in read
+    ]
+    log.info("Learning %d organs from %d scans", len(found), len(examples))
+    with progress("Growing trees", 2 * len(found)) as advance:
+        training = train.train_forest(found, examples, seed, workers.jobs, effort, advance)
+    write_forest(output, training.forest)
+    return training
+
+
+def boxes_of_labels(labels: Image, values: np.ndarray) -> list[KnownBox]:
+    """The box around each value's voxels. A face is cut where they touch the edge of the image."""
+    numbered = np.searchsorted(values, labels.voxels, side="right").astype(np.int32)
+    half_voxel = np.abs(labels.grid.affine[:3, :3]).sum(axis=1) / 2
+    boxes = []
+    for number, region in enumerate(ndimage.find_objects(numbered), 1):
+        mask = numbered[region] == number
+        surface = mask & ~ndimage.binary_erosion(mask)
+        points = apply_matrix(labels.grid.cropped(region).affine, np.argwhere(surface))
+        faces = np.column_stack([points.min(axis=0) - half_voxel, points.max(axis=0) + half_voxel]).ravel()
+        cut = [(part.start == 0, part.stop == size) for part, size in zip(region, labels.grid.shape, strict=True)]
+        boxes.append(KnownBox(faces, np.ravel(cut)))
+    return boxes
+
+
+def _read_example(sources: _Sources, scan: Scan) -> tuple[Image, dict[str, KnownBox]]:
+    image = read_image(scan.image)
+    if reason := why_not_hounsfield(image) or (image.grid.extent.max() > MAX_EXTENT and "it is longer than any body"):
+        raise RegqaError(f"{scan.image}: a forest learns from CT volumes, but {reason}")
+    known = {}
+    if sources.table is not None:
+        known = sources.table[scan.id]
+    elif scan.labels and scan.labels.is_dir():
+        for path in visible_entries(scan.labels):
+            if (
+                (name := stem(path))
+                and sources.wants(organ_name(name))
+                and (mask := read_labels(path, image.grid).voxels > 0).any()
+            ):
+                (known[organ_name(name)],) = boxes_of_labels(Image(mask, image.grid), np.array([1]))
+    elif scan.labels:
+        labels = read_labels(scan.labels, image.grid)
+        values = label_values(scan.labels, labels)
+        names = [organ_name(sources.names.get(value, f"label_{value}")) for value in values.tolist()]
+        known = dict(zip(names, boxes_of_labels(labels, values), strict=True))
+    return coarsen(image), {organ: box for organ, box in known.items() if sources.wants(organ)}

@@ -1,0 +1,1 @@
+"""Dice without ground truth: loops, solvers, calibration and label fusion."""

@@ -1,0 +1,106 @@
+"""Carrying one label, and the grey around it, from the atlases to a target."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from regqa.core.compiled import kernel
+from regqa.core.image import Grid, Image, apply_matrix
+from regqa.core.lanes import lane, load4
+from regqa.core.resample import sample_intensities, within
+from regqa.core.sampling import apply_columns, as_columns, cell_at, corner, is_inside
+from regqa.core.transform import Transform, trace
+from regqa.register.contrast import apply_curve, grey_curve, paired_greys
+
+_LANDMARKS = 400  # for each label
+_MARGIN = 4  # voxels around the carried labels
+
+
+@dataclass(frozen=True, eq=False)
+class Atlas:
+    grey: Image
+    labels: Image  # numbered from 1, and cut to where they are
+    landmarks: dict[int, np.ndarray]  # for each label that it draws, points spread through the label
+
+    @classmethod
+    def of(cls, grey: Image, labels: Image) -> Atlas:
+        flat = labels.voxels.ravel()
+        drawn = np.flatnonzero(flat)
+        drawn = drawn[np.argsort(flat[drawn], kind="stable")]
+        rng, landmarks = np.random.default_rng(0), {}
+        for voxels in np.split(drawn, np.flatnonzero(np.diff(flat[drawn])) + 1):
+            indices = np.column_stack(np.unravel_index(rng.choice(voxels, _LANDMARKS), labels.grid.shape))
+            landmarks[int(flat[voxels[0]])] = apply_matrix(labels.grid.affine, indices)
+        return cls(grey, labels, landmarks)
+
+
+@dataclass(frozen=True, eq=False)
+class Carried:
+    """An atlas on a region of the target."""
+
+    share: np.ndarray  # of the label in each voxel, 0 to 1
+    grey: np.ndarray  # in the target's contrast
+    covered: np.ndarray  # where the atlas has anything to say
+
+
+def carry(atlas: Atlas, label: int, path: list[Transform], target: Image) -> Carried:
+    """`path` leads from the target to the atlas. Its maps are composed, and the atlas is sampled once."""
+    positions = trace(target.grid, path, atlas.grey.grid)
+    share = np.empty(target.grid.shape, np.float32)
+    _sample_share(
+        atlas.labels.voxels,
+        label,
+        positions,
+        as_columns(atlas.labels.grid.inverse @ atlas.grey.grid.affine),
+        share.reshape(-1),
+    )
+    grey, covered = sample_intensities(atlas.grey.voxels, positions), within(atlas.grey.grid.shape, positions)
+    return Carried(share, apply_curve(grey, grey_curve(*paired_greys(grey, target.voxels, covered))[0]), covered)
+
+
+def points_in_target(transform: Transform, points: np.ndarray) -> np.ndarray:
+    """Roughly the fixed points that a transform maps onto these moving points, by damped fixed-point iteration."""
+    back = np.linalg.inv(transform.linear)
+    estimate = apply_matrix(back, points)
+    for _ in range(12):
+        estimate += 0.6 * (points - transform.map_points(estimate)) @ back[:3, :3].T
+    return estimate
+
+
+def share_in_view(points: np.ndarray, grid: Grid) -> float:
+    indices = apply_matrix(grid.inverse, points)
+    return float(((indices >= -1) & (indices <= grid.shape)).all(axis=1).mean())
+
+
+def region_around(clouds: list[np.ndarray], grid: Grid) -> tuple[slice, ...]:
+    """The part of a grid around the atlases' landmarks, leaving out atlases that land wholly somewhere else."""
+    indices = np.array([apply_matrix(grid.inverse, cloud) for cloud in clouds])
+    lows, highs = indices.min(axis=1), indices.max(axis=1)
+    centres = (lows + highs) / 2
+    typical = np.linalg.norm(centres[:, None] - centres, axis=2).sum(axis=1).argmin()
+    near = ((lows <= highs[typical] + _MARGIN) & (highs >= lows[typical] - _MARGIN)).all(axis=1)
+    low, high = lows[near].min(axis=0), highs[near].max(axis=0)
+    margin = _MARGIN + 0.06 * (highs[typical] - lows[typical])
+    shape = np.array(grid.shape)
+    starts = np.floor(low - margin).clip(0, (shape - 3).clip(0)).astype(int)
+    stops = np.ceil(high + margin + 1).clip(np.minimum(starts + 3, shape), shape).astype(int)
+    return tuple(slice(start, stop) for start, stop in zip(starts.tolist(), stops.tolist(), strict=True))
+
+
+@kernel
+def _sample_share(
+    labels: np.ndarray, label: int, positions: np.ndarray, columns: np.ndarray, share: np.ndarray
+) -> None:
+    flat = labels.reshape(-1)
+    for row in range(len(share)):
+        position = load4(positions, row)
+        point = apply_columns(columns, lane(position, 0), lane(position, 1), lane(position, 2))
+        summed = np.float32(0)
+        if is_inside(labels.shape, point):
+            cell = cell_at(labels.shape, point)
+            for number in range(8):
+                index, weight = corner(cell, number)
+                summed += weight * np.float32(flat[np.uintp(index)] == label)
+        share[row] = summed

@@ -1,0 +1,122 @@
+"""Every estimator, from a loop table to a Dice for each atlas on each scan."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from regqa.io.loop_tables import LoopTable
+from regqa.quality import flags
+from regqa.quality.calibration import calibrate
+from regqa.quality.solvers import solve_loops
+
+
+@dataclass(frozen=True, eq=False)
+class Estimation:
+    """Arrays with a row for each pair, a column for each label and a last column for the mean over labels."""
+
+    pairs: np.ndarray  # (p, 2): atlas and scan
+    dice: np.ndarray  # NaN for a pair in no loop
+    low: np.ndarray
+    high: np.ndarray
+    flags: np.ndarray
+    true_dice: np.ndarray  # NaN unless the scan is an atlas that played the target
+
+
+def loop_estimates(
+    table: LoopTable, pairs: np.ndarray, method: str = "opt-mul", per_target: bool = False, tolerance: float = 1e-8
+) -> np.ndarray:
+    """A loop method's Dice for each pair and label. A scan that is an atlas gets a system without its own loops."""
+    estimates = np.full((len(pairs), len(table.labels)), np.nan)
+    is_atlas = np.isin(np.arange(len(table.ids)), table.atlases)
+    systems = np.where(is_atlas[pairs[:, 1]] | per_target, pairs[:, 1], -1)
+    if per_target:
+        loops_of = _loops_by_target(table.loops, is_atlas)
+    for system in np.unique(systems).tolist():
+        rows, scans, loops, wanted, own = np.flatnonzero(systems == system), len(table.ids), table.loops, pairs, system
+        chosen: np.ndarray | slice = slice(None)
+        if per_target:
+            members = np.union1d(table.atlases, [system])
+            chosen = np.concatenate([loops_of[-1], loops_of.get(system, loops_of[-1][:0])])
+            scans, loops, wanted, own = (
+                len(members),
+                np.searchsorted(members, loops[chosen]),
+                np.searchsorted(members, pairs),
+                int(np.searchsorted(members, system)),
+            )
+        for label in range(len(table.labels)):
+            estimates[rows, label] = solve_loops(
+                scans, loops, table.loop_dice[chosen, label], wanted[rows], method, own, tolerance
+            )
+    return estimates
+
+
+def estimate_from_loops(table: LoopTable, method: str, per_target: bool = False) -> Estimation:
+    pairs = np.array(
+        [(atlas, target) for target in table.targets for atlas in table.atlases if atlas != target]
+    ).reshape(-1, 2)
+    dice = loop_estimates(table, pairs, method, per_target)
+    draws = np.array(
+        [np.bincount(table.loops[np.isfinite(column), 0], minlength=len(table.ids)) > 0 for column in table.loop_dice.T]
+    ).T
+    lacking = ~draws[pairs[:, 0]] & draws[pairs[:, 0]].any(axis=1, keepdims=True)
+    dice[lacking] = 0
+    dice = np.column_stack([dice, dice.mean(axis=1)])
+    unknown = np.full_like(dice, np.nan)
+    return Estimation(
+        pairs,
+        dice,
+        unknown,
+        unknown,
+        _with_summary(np.where(lacking, flags.LACKS_LABEL, "").astype(object), table.labels),
+        unknown,
+    )
+
+
+def estimate_calibrated(table: LoopTable, per_target: bool = False) -> Estimation:
+    """Estimates for every pair with evidence, those between atlases included."""
+    evidence, scans = table.evidence, len(table.ids)
+    if evidence is None:
+        raise ValueError("the table holds no evidence")
+    atlas, scan = evidence.pairs.T
+    from_loops = loop_estimates(table, evidence.pairs, per_target=per_target, tolerance=1e-5)
+    view = flags.view_flags(evidence, scans)[scan]
+    soundness = flags.soundness(evidence, from_loops, table.atlases, scans)
+    suspect = flags.suspect_labels(evidence, table.atlases, scans)
+    counted, lacking = view != flags.OUT_OF_VIEW, np.isnan(evidence["soft_vote"])
+    usable = counted & ~suspect[atlas] & ~suspect[scan] & ((soundness[atlas] == 1) & (soundness[scan] == 1))[:, None]
+    fitted = calibrate(evidence, from_loops, usable, counted)
+
+    # Nothing like an unsound scan was seen in calibration, so its interval reaches down to 0.
+    kept = soundness[scan, None] * np.column_stack([counted & ~lacking, counted.any(axis=1)])
+    dice = np.nan_to_num(fitted.dice) * kept
+    margin = np.where(np.column_stack([lacking, lacking[:, :1] & False]), 0 * fitted.margin[:, -1:], fitted.margin)
+    low, high = (dice - margin).clip(0) * (kept == 1), (dice + margin).clip(max=1)
+    reasons = np.select(
+        [~counted, np.broadcast_to(soundness[scan, None] < 1, view.shape), view != "", lacking, suspect[atlas]],
+        [view, flags.UNLIKE_ATLASES, view, flags.LACKS_LABEL, flags.SUSPECT_ATLAS],
+        "",
+    )
+    return Estimation(evidence.pairs, dice, low, high, _with_summary(reasons, table.labels), fitted.true_dice)
+
+
+def _with_summary(reasons: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Append each pair's flag for the mean: the labels' flags, each after its labels unless it is everyone's."""
+    summaries = np.full(len(reasons), "", object)
+    for row in np.flatnonzero((reasons != "").any(axis=1)):
+        for reason in sorted(set(reasons[row]) - {""}):
+            named = reasons[row] == reason
+            which = "" if named.all() else f"label {', '.join(map(str, labels[named]))}: "
+            summaries[row] += f"{'; ' * bool(summaries[row])}{which}{reason}"
+    return np.column_stack([reasons, summaries])
+
+
+def _loops_by_target(loops: np.ndarray, is_atlas: np.ndarray) -> dict[int, np.ndarray]:
+    """The rows of the loops through exactly one target, by that target, and under −1 those through atlases alone."""
+    second_is_atlas, third_is_atlas = is_atlas[loops[:, 1]], is_atlas[loops[:, 2]]
+    rows = np.flatnonzero(second_is_atlas | third_is_atlas)
+    owners = np.select(
+        [~second_is_atlas[rows], ~third_is_atlas[rows]], [loops[rows, 1].astype(int), loops[rows, 2].astype(int)], -1
+    )
+    order = np.argsort(owners, kind="stable")
+    present, starts = np.unique(owners[order], return_index=True)
+    return {-1: rows[:0]} | dict(zip(present.tolist(), np.split(rows[order], starts[1:]), strict=False))

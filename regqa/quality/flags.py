@@ -1,0 +1,66 @@
+"""What needs a look: scans unlike the atlases, structures out of view, and atlases whose labels are wrong."""
+
+import numpy as np
+
+from regqa.core.overlap import mean_present
+from regqa.io.loop_tables import Evidence
+
+OUT_OF_VIEW = "outside the field of view"
+PARTLY_IN_VIEW = "partly outside the field of view"
+UNLIKE_ATLASES = "does not look like the atlases here: wrong orientation, another body part or noise?"
+LACKS_LABEL = "the atlas lacks this label"
+SUSPECT_ATLAS = "the atlas's label disagrees with the other atlases': shifted or swapped?"
+ATLAS_FLAGS = (LACKS_LABEL, SUSPECT_ATLAS)  # about a row's atlas, not its target
+
+_OUT_BELOW, _PARTLY_BELOW = 0.1, 0.8
+_DOUBTFUL_SHORTFALL = 0.27, 0.45  # on four real cohorts, sound scans stayed under 0.21 and ruined ones passed 0.65
+_USUAL_CORRELATION = 0.7  # of sound scans, when no atlas can play the target to show this cohort's own
+
+
+def per_scan(evidence: Evidence, values: np.ndarray, scans: int, quantile: float) -> np.ndarray:
+    """For each scan and label, a quantile over its atlases of one value for each pair. NaN where there is none."""
+    summary = np.full((scans, values.shape[1]), np.nan)
+    order = np.argsort(evidence.pairs[:, 1], kind="stable")
+    present, starts = np.unique(evidence.pairs[order, 1], return_index=True)
+    for scan, rows in zip(present, np.split(order, starts[1:]), strict=False):
+        summary[scan] = quantile_present(values[rows], quantile)
+    return summary
+
+
+def quantile_present(values: np.ndarray, quantile: float) -> np.ndarray:
+    """Down each column, of what is not NaN, and quietly NaN where nothing is left."""
+    result = np.full(values.shape[1], np.nan)
+    used = np.isfinite(values).any(axis=0)
+    if used.any():
+        result[used] = np.nanquantile(values[:, used], quantile, axis=0)
+    return result
+
+
+def view_flags(evidence: Evidence, scans: int) -> np.ndarray:
+    in_view = per_scan(evidence, evidence["in_view"], scans, 0.5)
+    return np.select([in_view < _OUT_BELOW, in_view < _PARTLY_BELOW], [OUT_OF_VIEW, PARTLY_IN_VIEW], "").astype(object)
+
+
+def soundness(evidence: Evidence, loop_estimates: np.ndarray, atlases: np.ndarray, scans: int) -> np.ndarray:
+    """For each scan, from 1 if it matches the atlases as they match each other to 0 if it is plainly something else.
+
+    Registration can bend any picture until the atlases agree on it, so agreement cannot be the test. But their grey
+    then fits badly, and the registrations do not close loops.
+    """
+    seen = view_flags(evidence, scans) != OUT_OF_VIEW
+    shortfalls = []
+    for values, usual_alone in ((evidence["correlation"], _USUAL_CORRELATION), (loop_estimates, 0.9)):
+        each = np.where(seen, per_scan(evidence, values, scans, 0.5), np.nan)
+        usual = quantile_present(each[atlases], 0.5)
+        usual = np.where(np.isfinite(usual), usual, usual_alone)
+        shortfalls.append(mean_present(1 - each / usual.clip(0.05)))
+    correlation, loops = np.nan_to_num(shortfalls).clip(0)
+    return np.interp(correlation + loops / 2, _DOUBTFUL_SHORTFALL, (1, 0))
+
+
+def suspect_labels(evidence: Evidence, atlases: np.ndarray, scans: int) -> np.ndarray:
+    """For each scan and label, whether it is an atlas whose label overlaps the others' far less than theirs do."""
+    overlap = per_scan(evidence, evidence.true_dice, scans, 0.75)
+    usual = quantile_present(overlap[atlases], 0.5)
+    enough = np.isfinite(overlap).sum(axis=0) >= 3
+    return enough & (usual - overlap > np.maximum(0.08, 0.65 * (1 - usual)).clip(max=usual / 2))

@@ -1,0 +1,89 @@
+"""The four estimators of the loop method: additive or multiplicative, unbounded or bounded."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from regqa.quality.system import LoopSystem, build_system, conjugate_gradients
+
+LOOP_METHODS = ("opt-mul", "opt-add", "alg-mul", "alg-add")
+DICE_FLOOR = 1e-3  # a loop Dice of 0 has no logarithm
+_MAX_STEPS = 5000
+
+
+def solve_loops(
+    scans: int,
+    loops: np.ndarray,
+    dice: np.ndarray,
+    pairs: np.ndarray,
+    method: str = "opt-mul",
+    left_out: int = -1,
+    tolerance: float = 1e-8,
+) -> np.ndarray:
+    """Estimate the Dice of `pairs`, rows of (moving, fixed), from one label's loop Dice. NaN for a pair in no loop.
+
+    Loops that start at scan `left_out` are not used, so that its label plays no part.
+    """
+    multiplicative = method.endswith("mul")
+    system = build_system(
+        scans, loops, dice, (lambda values: np.log(values.clip(DICE_FLOOR))) if multiplicative else np.asarray, left_out
+    )
+    if not len(system.keys):
+        return np.full(len(pairs), np.nan)
+    unknowns = conjugate_gradients(system.normal_product, system.right_side)
+    low, high = (-np.inf, 0.0) if multiplicative else (0.0, 1.0)
+    if method.startswith("opt") and (unknowns.min() < low or unknowns.max() > high):
+        unknowns = _least_norm(system, _bounded_fit(system, unknowns, low, high, tolerance), low, high, tolerance)
+    wanted = pairs[:, 0].astype(np.intp) * scans + pairs[:, 1]
+    places = np.searchsorted(system.keys, wanted).clip(max=len(system.keys) - 1)
+    estimates = np.where((system.keys[places] == wanted) & (system.loop_counts[places] > 0), unknowns[places], np.nan)
+    return np.exp(estimates) if multiplicative else estimates
+
+
+def _bounded_fit(system: LoopSystem, start: np.ndarray, low: float, high: float, tolerance: float) -> np.ndarray:
+    """Projected gradient descent. Each loop has three legs, so three times the diagonal bounds AᵀA from above."""
+    rate = 1 / (3 * system.loop_counts.clip(1))
+    return _accelerate(
+        lambda d: (d - rate * (system.normal_product(d) - system.right_side)).clip(low, high),
+        start.clip(low, high),
+        tolerance / 10,
+    )
+
+
+def _least_norm(system: LoopSystem, fit: np.ndarray, low: float, high: float, tolerance: float) -> np.ndarray:
+    """Among the bounded solutions that give the same loops as `fit`, find the shortest.
+
+    By duality it is clip(z) for some z with no part in the null space, and ascent on z finds that.
+    """
+    visible_part = _range_projection(system)
+    return _accelerate(lambda z: z + visible_part(fit - z.clip(low, high)), visible_part(fit), tolerance).clip(
+        low, high
+    )
+
+
+def _range_projection(system: LoopSystem) -> Callable[[np.ndarray], np.ndarray]:
+    """Remove what no loop sees. That is usually the potentials alone, which are quick; a random vector tells."""
+
+    def in_general(unknowns: np.ndarray) -> np.ndarray:
+        return conjugate_gradients(system.normal_product, system.normal_product(unknowns))
+
+    def without_potentials(unknowns: np.ndarray) -> np.ndarray:
+        return unknowns - system.potential_part(unknowns)
+
+    probe = np.random.default_rng(0).normal(size=len(system.keys)) * (system.loop_counts > 0)
+    return without_potentials if np.allclose(in_general(probe), without_potentials(probe), atol=1e-5) else in_general
+
+
+def _accelerate(step: Callable[[np.ndarray], np.ndarray], start: np.ndarray, tolerance: float) -> np.ndarray:
+    """Iterate a gradient step with Nesterov's momentum, dropping the momentum whenever it points uphill."""
+    current = ahead = start
+    run = 0
+    for _ in range(_MAX_STEPS):
+        following = step(ahead)
+        change, advance = following - ahead, following - current
+        current = following
+        if np.abs(change).max() < tolerance:
+            break
+        run = 0 if change @ advance < 0 else run + 1
+        ahead = current + run / (run + 3) * advance
+    return current

@@ -1,0 +1,149 @@
+"""Votes on one label of one target, each weighted at every voxel by how well its grey matches the target's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from regqa.core.image import Grid, Image
+from regqa.core.resample import box_mean, sample_intensities
+from regqa.core.transform import Transform, trace
+from regqa.quality.carry import Atlas, Carried, carry, points_in_target, region_around, share_in_view
+
+TWO_HOP_PATHS = 32  # for each target, so that the cost of a vote does not grow with the cohort
+_NOISE = np.float32(3e-3)  # squared grey difference below which patches count as alike
+_UNCOVERED = np.float32(0.01)
+
+
+@dataclass
+class Tally:
+    votes: np.ndarray | float = 0.0
+    weight: np.ndarray | float = 0.0
+
+    def add(self, other: Tally, trust: float = 1.0) -> None:
+        self.votes = self.votes + np.float32(trust) * other.votes
+        self.weight = self.weight + np.float32(trust) * other.weight
+
+    @property
+    def probability(self) -> np.ndarray:
+        return np.asarray(self.votes / np.maximum(self.weight, np.float32(1e-30)))
+
+
+@dataclass(frozen=True)
+class Target:
+    """A scan and its ways to the atlases. Its own labels, if it has any, are not here."""
+
+    index: int
+    grid: Grid
+    grey: Image
+    atlases: dict[int, Atlas]  # those registered onto it
+    two_hop_paths: list[tuple[int, int]]  # an atlas, and the scan on the way to it
+    load: Callable[[int, int], Transform]  # from (moving, fixed)
+
+    @cached_property
+    def _clouds(self) -> dict[int, dict[int, np.ndarray]]:
+        """For each label and atlas, the atlas's landmarks in this scan."""
+        clouds: dict[int, dict[int, np.ndarray]] = {}
+        for index, atlas in self.atlases.items():
+            landed = points_in_target(self.load(index, self.index), np.array(list(atlas.landmarks.values())))
+            for label, cloud in zip(atlas.landmarks, landed, strict=True):
+                clouds.setdefault(label, {})[index] = cloud
+        return clouds
+
+    def ballot(self, label: int, most_voxels: int) -> Ballot | None:
+        """None if no atlas at hand draws the label."""
+        if label not in self._clouds:
+            return None
+        clouds = self._clouds[label]
+        region = region_around(list(clouds.values()), self.grid)
+        grid = self.grid.cropped(region)
+        if grid.size > most_voxels:
+            grid = grid.with_spacing(grid.mean_spacing * (grid.size / most_voxels) ** (1 / grid.ndim))
+        grey = Image(sample_intensities(self.grey.voxels, trace(grid, [], self.grey.grid)), grid)
+        return Ballot(
+            self, label, region, grey, {index: share_in_view(cloud, self.grey.grid) for index, cloud in clouds.items()}
+        )
+
+
+@dataclass(frozen=True)
+class Ballot:
+    """The part of a target around one label. `grey` covers `region`, in coarser voxels if that is large."""
+
+    target: Target
+    label: int
+    region: tuple[slice, ...]
+    grey: Image
+    in_view: dict[int, float]  # for each atlas with the label, how much of it lands inside the target
+
+    def direct(self) -> Iterator[tuple[int, Carried]]:
+        target = self.target
+        for index in self.in_view:
+            yield index, carry(target.atlases[index], self.label, [target.load(index, target.index)], self.grey)
+
+    def two_hop(self) -> Iterator[tuple[int, Carried]]:
+        target = self.target
+        for index, between in target.two_hop_paths:
+            if index in self.in_view:
+                yield (
+                    index,
+                    carry(
+                        target.atlases[index],
+                        self.label,
+                        [target.load(between, target.index), target.load(index, between)],
+                        self.grey,
+                    ),
+                )
+
+    def weigh(self, carried: Carried, search: bool = False) -> Tally:
+        """One path's vote. With `search` it also votes from one voxel to each side, which mends small slips."""
+        grey = self.grey.voxels
+        levelled = carried.grey + box_mean(grey - carried.grey, 3)  # a bias field must not count as a mismatch
+        say = np.where(carried.covered, np.float32(1), _UNCOVERED)
+        tally = Tally()
+        for axis, step in [(0, 0)] + [
+            (axis, step) for axis in range(3)[self.grey.grid.axes] for step in (-1, 1) if search
+        ]:
+            match = _NOISE / (box_mean((grey - _shifted(levelled, axis, step)) ** 2, 1) + _NOISE)
+            weight = box_mean(match * match * match, 1).clip(1e-9) * say * np.float32(0.5 if step else 1)
+            tally.add(Tally(weight * _shifted(carried.share, axis, step), weight))
+        return tally
+
+
+def joint_probability(direct: Tally, two_hop: Tally) -> np.ndarray:
+    """Direct votes are sharper, and two-hop votes get round a registration that failed. Each has half the say."""
+    return (direct.probability + two_hop.probability) / 2 if np.ndim(two_hop.weight) else direct.probability
+
+
+def trust_from(scores: dict[int, float]) -> dict[int, float]:
+    """Weights for atlases with these Dice values: near 1 for any that is nearly the best, and near 0 for a failure."""
+    best = max(*scores.values(), 1e-3)
+    return {atlas: (max(score, 0) / best) ** 4 + 1e-4 for atlas, score in scores.items()}
+
+
+def choose_two_hop_paths(
+    atlases: list[int], onto_target: list[int], has: Callable[[int, int], bool]
+) -> list[tuple[int, int]]:
+    """Up to `TWO_HOP_PATHS`, spread evenly over the atlases and over the scans on the way."""
+    rng = np.random.default_rng(0)
+    betweens, atlases = rng.permutation(onto_target).tolist(), rng.permutation(atlases).tolist()
+    paths = []
+    for turn in range(len(betweens)):
+        for place, atlas in enumerate(atlases):
+            between = betweens[(turn + place * max(1, len(betweens) // len(atlases))) % len(betweens)]
+            if between != atlas and has(atlas, between):
+                paths.append((atlas, between))
+            if len(paths) == TWO_HOP_PATHS:
+                return sorted(paths, key=lambda path: path[1])
+    return sorted(paths, key=lambda path: path[1])
+
+
+def expected_dice(mask: np.ndarray, probability: np.ndarray) -> float:
+    """A mask's Dice against a soft or hard label."""
+    return float(2 * probability[mask].sum() / max(np.count_nonzero(mask) + probability.sum(), 1e-6))
+
+
+def _shifted(voxels: np.ndarray, axis: int, step: int) -> np.ndarray:
+    return voxels.take(np.arange(step, voxels.shape[axis] + step), axis, mode="clip") if step else voxels
