@@ -6,7 +6,7 @@ The clock covers the registration alone: no imports, file reading or conversion.
 
 import json
 import os
-import resource
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -81,7 +81,7 @@ class PeerRun:
             yield
         finally:
             seconds = time.process_time() - started
-            megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+            megabytes = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
             (self.folder / "cost.json").write_text(json.dumps({"seconds": seconds, "megabytes": megabytes}))
 
     def _run_greedy(self, fixed: sitk.Image, moving: sitk.Image) -> None:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from regqa.core.image import Image, apply_matrix, scale_and_shift
+from regqa.core.image import Grid, Image, apply_matrix, scale_and_shift
 from regqa.core.resample import sample_intensities
 from regqa.core.transform import trace
 from regqa.organs.features import SPACING, upright_grid
+from regqa.organs.hounsfield import HU_RANGE
 
 _SHORTEST_VIEW = 120.0  # mm
 
@@ -24,14 +25,14 @@ class Example:
 
 def vary(example: Example, rng: np.random.Generator) -> Example:
     source = example.coarse
-    stretch = np.exp(rng.normal(0, 0.05) + rng.normal(0, 0.05, 3))
+    stretch = np.exp(rng.normal(0, 0.05) + rng.normal(0, 0.05, 3) + rng.normal(0.02, 0.06) * np.array([1, 1, 0]))
     change = scale_and_shift(stretch)
     change[:3, :3] = change[:3, :3] @ Rotation.from_rotvec(rng.normal(0, [1.5, 1.5, 3]), degrees=True).as_matrix()
     middle = apply_matrix(change, source.grid.centre)
     half = source.grid.extent * stretch / 2
     grid = upright_grid(np.array([middle - half, middle + half]) + rng.uniform(-0.5, 0.5, 3) * SPACING)
-    positions = trace(grid, [], type(grid)(source.grid.shape, change @ source.grid.affine))
-    varied = Image(_retone(sample_intensities(source.voxels, positions), rng), grid)
+    positions = trace(grid, [], Grid(source.grid.shape, change @ source.grid.affine))
+    varied = Image(_retone(_damage(sample_intensities(source.voxels, positions), rng), rng), grid)
     centres = apply_matrix(change, (example.faces[:, 0::2] + example.faces[:, 1::2]) / 2)
     halves = (example.faces[:, 1::2] - example.faces[:, 0::2]) * stretch / 2
     faces = np.stack([centres - halves, centres + halves], axis=2).reshape(-1, 6)
@@ -50,6 +51,24 @@ def random_view(shape: tuple[int, ...], rng: np.random.Generator) -> tuple[slice
         slice(trims[1, 0], shape[1] - trims[1, 1]),
         slice(first, first + length),
     )
+
+
+def _damage(voxels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Now and then a table, a lump of metal, or air where a leg should be."""
+    width, depth, height = voxels.shape
+    if rng.random() < 0.2:
+        table = voxels[:, rng.integers(min(3, depth)) :][:, :2]
+        np.maximum(table, rng.uniform(-400, 400), out=table)
+    if rng.random() < 0.1:
+        x, y, z = (rng.uniform([0.2, 0.3, 0], [0.7, 0.6, 0.8]) * voxels.shape).astype(int)
+        voxels[x : x + 6, y : y + 6, z : z + int(rng.integers(4, 25))] = HU_RANGE[1]
+    if rng.random() < 0.1:
+        voxels[
+            slice(width // 2) if rng.random() < 0.5 else slice(width // 2, None),
+            :,
+            : int(height * rng.uniform(0.05, 0.3)),
+        ] = HU_RANGE[0]
+    return voxels
 
 
 def _retone(voxels: np.ndarray, rng: np.random.Generator) -> np.ndarray:

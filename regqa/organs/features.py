@@ -8,21 +8,21 @@ from regqa.core.compiled import inlined, kernel
 from regqa.core.image import Grid, Image, apply_matrix, bounding_region, scale_and_shift
 from regqa.core.resample import box_mean, resize, sample_intensities
 from regqa.core.transform import trace
-from regqa.organs.hounsfield import HU_RANGE
+from regqa.organs.hounsfield import HU_RANGE, TISSUE_HU, clipped_air
 
 SPACING = 5.0  # mm: coarser than any scanner, so that trees cannot lean on sharpness or noise
 WINDOWS = ((-900, -200), (-150, 130), (120, 400))  # air and lung; fat and soft tissue; bone and contrast
 MAX_EXTENT = 3000.0  # mm
-_TISSUE_HU = -400
 
 
 def coarsen(image: Image) -> Image:
     """The scan on an upright grid of `SPACING`, cut to the body with a little air at its sides."""
     voxels = image.voxels.clip(*HU_RANGE)
-    if (darkest := voxels.min()) > _TISSUE_HU:  # clipped to a window, so the darkest value stands for air
-        voxels[voxels <= darkest + 8] = HU_RANGE[0]
-    smooth = resize(Image(voxels, image.grid), image.grid.with_spacing(SPACING))
-    smooth = smooth.cropped(bounding_region(smooth.voxels > _TISSUE_HU, (3, 3, 0)))
+    voxels[voxels <= clipped_air(image) + 8] = HU_RANGE[0]
+    # Padding slices go before any smoothing, which would leave a last slice that is half air.
+    body = Image(voxels, image.grid).cropped((slice(None), slice(None), bounding_region(voxels > TISSUE_HU)[2]))
+    smooth = resize(body, body.grid.with_spacing(SPACING))
+    smooth = smooth.cropped(bounding_region(smooth.voxels > TISSUE_HU, (3, 3, 0)))
     grid = upright_grid(smooth.grid.corners())
     return Image(sample_intensities(smooth.voxels, trace(grid, [], smooth.grid)), grid)
 
@@ -53,6 +53,7 @@ class Appearance:
     grid: Grid
     integrals: np.ndarray
     body: np.ndarray
+    girth: float  # mm: the side of a square as large as the body's usual cross-section
 
     @classmethod
     def of(cls, coarse: Image) -> "Appearance":
@@ -60,8 +61,8 @@ class Appearance:
         for integral, (low, high) in zip(integrals, WINDOWS, strict=True):
             _integrate(coarse.voxels, low, high, integral)
         # Smoothing takes in the lungs and leaves out a thin table.
-        body = box_mean((coarse.voxels > _TISSUE_HU).astype(np.float32), 4) > 0.25
-        return cls(coarse.grid, integrals, body)
+        body = box_mean((coarse.voxels > TISSUE_HU).astype(np.float32), 4) > 0.25
+        return cls(coarse.grid, integrals, body, SPACING * float(np.median(body.sum(axis=(0, 1)))) ** 0.5)
 
     def features(self, voxels: np.ndarray, probes: np.ndarray) -> np.ndarray:
         """One byte for each voxel and probe. `voxels` holds indices, one voxel to a row."""

@@ -58,4 +58,6 @@ class Forest:
     by_organ: Trees
     by_face: Trees
     sd_scale: float = 1.0  # makes the faces' standard deviations true on held-out scans
-    usual_doubt: float = np.inf  # the spread of the first pass on held-out scans, to tell anatomy it does not know
+    # To tell anatomy that it does not know: the spread of the first pass, and the body's girth, on held-out scans.
+    usual_doubt: float = np.inf
+    usual_girth: float = 1.0

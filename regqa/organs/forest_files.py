@@ -11,6 +11,7 @@ from regqa.io.files import PathLike
 from regqa.organs.features import WINDOWS
 from regqa.organs.forest import Forest, Trees
 
+_NUMBERS = ("sd_scale", "usual_doubt", "usual_girth")
 _TYPES = {
     "roots": np.int32,
     "feature": np.int16,
@@ -27,9 +28,7 @@ def forest_path(path: PathLike | None) -> Path:
 
 
 def write_forest(path: PathLike, forest: Forest) -> None:
-    arrays = {
-        name: getattr(forest, name) for name in ("organs", "wide_probes", "near_probes", "sd_scale", "usual_doubt")
-    }
+    arrays = {name: getattr(forest, name) for name in ("organs", "wide_probes", "near_probes", *_NUMBERS)}
     for prefix, trees in (("organ", forest.by_organ), ("face", forest.by_face)):
         arrays |= {f"{prefix}_{part.name}": getattr(trees, part.name) for part in fields(Trees)}
         # Leaves are numbered in order, and a right child is near its parent: both compress well as differences.
@@ -51,9 +50,7 @@ def read_forest(path: PathLike | None = None) -> Forest:
             require(boxes[..., 4:].min() >= 0, "its features are malformed")
         by_organ = _read_trees(arrays, "organ", len(organs), 6, len(probes[0]))
         by_face = _read_trees(arrays, "face", 6 * len(organs), 1, len(probes[1]))
-        return Forest(
-            organs, probes[0], probes[1], by_organ, by_face, float(arrays["sd_scale"]), float(arrays["usual_doubt"])
-        )
+        return Forest(organs, probes[0], probes[1], by_organ, by_face, *(float(arrays[name]) for name in _NUMBERS))
 
 
 def _read_trees(arrays: dict[str, np.ndarray], prefix: str, groups: int, faces: int, features: int) -> Trees:

@@ -15,7 +15,7 @@ _WIDE_VOTERS = 800
 _FACE_VOTERS = 200
 _FACE_ROUNDS = 2
 _MIN_VOTERS = 30
-_DOUBT_LIMIT = 1.65
+_STRANGEST = 2.3
 
 
 class NoOrgans(Exception):  # noqa: N818  (an answer, not a fault)
@@ -37,11 +37,16 @@ def localize(image: Image, forest: Forest) -> Boxes:
         raise NoOrgans(f"it is {image.grid.extent.max() / 1000:.1f} m long")
     appearance = Appearance.of(coarsen(image))
     votes = vote(appearance, forest)
-    if votes.doubt > _DOUBT_LIMIT * forest.usual_doubt:
+    if strangeness(appearance, votes, forest) > _STRANGEST:
         raise NoOrgans("it does not show the part of the body that the forest knows")
     # Rounded as the table is, so that saved boxes give the same registration.
     arrays = votes.faces, votes.sd * forest.sd_scale, share_in_view(votes.faces, appearance.grid)
     return Boxes(forest.organs, *(array.round(3) for array in arrays))
+
+
+def strangeness(appearance: Appearance, votes: Votes, forest: Forest) -> float:
+    """About 1 for anatomy that the forest knows. A head or a limb both scatters the votes and is too thin."""
+    return votes.doubt / forest.usual_doubt * max(1, forest.usual_girth / max(appearance.girth, 1))
 
 
 def vote(appearance: Appearance, forest: Forest) -> Votes:

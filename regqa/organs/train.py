@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from sklearn.tree import ExtraTreeRegressor
@@ -74,10 +75,8 @@ def train_forest(
         [variation for variation, source in zip(variations, sources, strict=True) if source not in held_out],
         trial_effort,
     )
-    errors, sd_scale, usual_doubt = _measure(trial, [examples[index] for index in held_out], rng)
-    return Training(
-        replace(grow(variations, effort), sd_scale=sd_scale, usual_doubt=usual_doubt), len(held_out), errors
-    )
+    errors, findings = _measure(trial, [examples[index] for index in held_out], rng)
+    return Training(replace(grow(variations, effort), **findings), len(held_out), errors)
 
 
 def _choose_held_out(examples: list[Example], rng: np.random.Generator) -> list[int]:
@@ -179,20 +178,25 @@ def _grow_group(
     return Trees.joined(trees, 1)
 
 
-def _measure(forest: Forest, examples: list[Example], rng: np.random.Generator) -> tuple[np.ndarray, float, float]:
-    """Wall errors, the scale of the standard deviations and the usual doubt, on whole scans and views cut from them."""
-    errors, scores, doubts = [np.full((len(forest.organs), 6), np.nan)], [], []
+def _measure(forest: Forest, examples: list[Example], rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
+    """Wall errors, and the forest's fields that come from held-out scans: whole ones, and views cut from them."""
+    errors, scores, usual = [np.full((len(forest.organs), 6), np.nan)], [], []
     for example in examples:
         for view in [example.coarse] + [
             example.coarse.cropped(random_view(example.coarse.grid.shape, rng)) for _ in range(2)
         ]:
+            appearance = _appearance(view)
             try:
-                votes = vote(_appearance(view), forest)
+                votes = vote(appearance, forest)
             except NoOrgans:
                 continue
             judged = (share_in_view(example.faces, view.grid) >= 0.75)[:, None] & ~example.cut
             errors.append(np.where(judged, np.abs(votes.faces - example.faces), np.nan))
-            scores.extend((errors[-1] / votes.sd)[judged])
-            doubts.append(votes.doubt)
-    sd_scale = max(float(np.percentile(scores, _COVERED_BY_TWO_SD)) / 2, 0.1) if scores else 1.0
-    return mean_present(np.concatenate(errors, axis=1)), sd_scale, float(np.median(doubts)) if doubts else np.inf
+            scores += (errors[-1] / votes.sd)[judged].tolist()
+            usual.append((votes.doubt, appearance.girth))
+    findings = (
+        dict(zip(("usual_doubt", "usual_girth"), np.median(usual, axis=0).tolist(), strict=True)) if usual else {}
+    )
+    if scores:
+        findings["sd_scale"] = max(float(np.percentile(scores, _COVERED_BY_TWO_SD)) / 2, 0.1)
+    return mean_present(np.concatenate(errors, axis=1)), findings

@@ -14,8 +14,8 @@ from regqa.register.refine import refine
 
 _FIRST_SHIFTS, _LATER_SHIFTS = 350, 130  # for a node to choose from: up to three voxels each way in 3D, then two
 _MAX_COSTS = 8_000_000  # nodes times shifts; a level that would need more searches less far
-_STIFFNESS = {2: 6.0, 3: 1.5}  # on the finest level, by dimension
-_STIFFENING = 1.5  # for each coarser level
+_STIFFNESS = {2: 9.0, 3: 1.6}  # on the finest level, by dimension
+_STIFFENING = 1.3  # for each coarser level
 _FINE_STEPS, _COARSE_STEPS = 3, 6
 _VOXELS_PER_NODE = np.float32(2)
 _LEVELS_WITH_GREY = 2  # on coarser ones the scans lie too far apart to learn how their greys relate

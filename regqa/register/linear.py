@@ -1,6 +1,7 @@
 """Linear registration: find a start, then minimise the energy from coarse to fine."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,16 +14,30 @@ from regqa.register.optimisers import OPTIMISERS, Motions, descend, total_energy
 
 _STEPS, _BATCH = 30, 1024
 _SEARCH_STARTS, _SEARCH_STEPS, _SEARCH_BATCH = 3, 10, 512
+_SAME_BODY = 0.8  # nats of MI that two people's torsos do not reach
 _BODIES_DIFFER = 10.0  # mm by which a face strays between people, however well it is found
 
 
 def register_linear(energy: Energy, model: str = "affine", optimizer: str = "sgd") -> np.ndarray:
     """The 4×4 matrix from fixed to moving points."""
-    levels, axes = energy.fixed.levels, energy.fixed.finest.grid.axes
     shifts = (
         [organ_shift(*energy.organs) + energy.fixed.finest.grid.centre] if energy.organs else _search_shifts(energy)
     )
-    matrices = [scale_and_shift(shift=shift) for shift in shifts]
+    matrix = _minimise(energy, [scale_and_shift(shift=shift) for shift in shifts], model, optimizer)
+    if energy.organs and energy.use_information:
+        # Boxes cannot turn. Two scans of one body match so much better than two people do that MI may overrule them.
+        free = _minimise(replace(energy, organs=None), [matrix], model, "sgd")
+        guided_information, free_information = (
+            -total_energy([energy.information(0)], rival, POOL) for rival in (matrix, free)
+        )
+        if free_information > max(1.5 * guided_information, _SAME_BODY):
+            matrix = free
+    return (matrix @ energy.centring).round(MATRIX_DECIMALS)
+
+
+def _minimise(energy: Energy, matrices: list[np.ndarray], model: str, optimizer: str) -> np.ndarray:
+    """From each start, and after a while from the best alone."""
+    levels, axes = energy.fixed.levels, energy.fixed.finest.grid.axes
     motions = Motions.of(model, energy.points[:2048], axes)
     for level in reversed(range(len(levels))):
         terms, reach = energy.terms(level), levels[level].grid.mean_spacing
@@ -33,7 +48,7 @@ def register_linear(energy: Energy, model: str = "affine", optimizer: str = "sgd
         # The coarsest level is too blurred to judge between rival starts.
         if len(matrices) > 1 and (level == 0 or level < len(levels) - 1):
             matrices = [min(matrices, key=lambda matrix: total_energy(terms, matrix, POOL // 2))]
-    return (matrices[0] @ energy.centring).round(MATRIX_DECIMALS)
+    return matrices[0]
 
 
 def organ_shift(fixed: Boxes, moving: Boxes) -> np.ndarray:
@@ -45,7 +60,7 @@ def organ_shift(fixed: Boxes, moving: Boxes) -> np.ndarray:
 
 def share_anatomy(organs: tuple[Boxes, Boxes], fixed: Grid, moving: Grid) -> bool:
     """Whether both scans show some organ, or else the same stretch of body between organs."""
-    if np.minimum(organs[0].in_view, organs[1].in_view).max() > 0.25:
+    if np.minimum(organs[0].in_view, organs[1].in_view).max() > 0.35:
         return True
     fixed_heights, moving_heights = fixed.corners()[:, 2] + organ_shift(*organs)[2], moving.corners()[:, 2]
     common = min(fixed_heights.max(), moving_heights.max()) - max(fixed_heights.min(), moving_heights.min())

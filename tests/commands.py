@@ -1,0 +1,38 @@
+"""Running regqa's subcommands, and reading what they write."""
+
+import csv
+import sys
+
+from click.testing import CliRunner
+
+from regqa.cli import cli
+
+REGQA = [sys.executable, "-m", "regqa"]
+
+
+def regqa(*arguments):
+    """Run a subcommand that must succeed, and return all that it printed."""
+    result = CliRunner().invoke(cli, [str(argument) for argument in arguments], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+def refusal(*arguments):
+    """Run a subcommand that must fail cleanly, and return its error lines."""
+    result = CliRunner().invoke(cli, [str(argument) for argument in arguments], catch_exceptions=False)
+    assert result.exit_code != 0, result.output
+    return [line for line in result.stderr.splitlines() if line.startswith("Error: ")]
+
+
+def rows_of(path):
+    with open(path, newline="", encoding="utf-8") as stream:
+        return list(csv.DictReader(stream))
+
+
+def pair_times(folder):
+    """When each pair file was written."""
+    return {f"{path.parent.name}/{path.stem}": path.stat().st_mtime_ns for path in folder.glob("*/*.npz")}
+
+
+def rewritten(before, folder):
+    return {pair for pair, time in pair_times(folder).items() if before.get(pair) != time}
