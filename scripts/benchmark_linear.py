@@ -137,7 +137,7 @@ def plot_energy(views: Views, pair: Pair, path: Path) -> None:
     )
     figure, shifts = Figure(figsize=(10, 3.2), layout="constrained"), np.linspace(-400, 400, 161)
     for axis, axes in enumerate(figure.subplots(1, 3, sharey=True)):
-        for name, terms in (("with the organ term", energy.terms(level)), ("−MI alone", [energy.information(level)])):
+        for name, terms in (("with the organ term", energy.terms(level)), ("−MI alone", energy.terms(level)[:1])):
             axes.plot(
                 shifts,
                 [total_energy(terms, scale_and_shift(shift=np.eye(3)[axis] * shift) @ best, POOL) for shift in shifts],

@@ -90,13 +90,13 @@ class Trial:
                 self.cohort, work / "pairs", work / "calibrated.csv", work / fusion, fusion, atlases, self.jobs
             )
             for target in tables["calibrated"]:
-                true = self.dice(
+                reached = self.dice(
                     number_labels(read_labels(work / fusion / f"{target}.nii.gz").voxels, self.values), target
                 )
-                self.fused[fusion + tag].append(true)
+                self.fused[fusion + tag].append(reached)
                 if fusion == "weighted" and not tag:
                     self.fused["error of weighted's estimate"].append(
-                        abs(true - np.mean([row.dice for row in rows if row.target == target]))
+                        abs(reached - np.mean([row.dice for row in rows if row.target == target]))
                     )
         for target in tables["calibrated"]:
             transforms = {atlas: read_pair(work / "pairs" / atlas / f"{target}.npz").transform for atlas in atlases}

@@ -20,18 +20,26 @@ from regqa.io.images import read_scan, write_image
 from regqa.pipeline import single
 
 
-def carried_labels(moving: sitk.Image, fixed: sitk.Image, transform: sitk.Transform) -> np.ndarray:
-    return sitk.GetArrayFromImage(sitk.Resample(moving, fixed, transform, sitk.sitkLabelLinear))
+def label_masks(moving: Scan, fixed: Scan, transform: sitk.Transform) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each label as carried and as it truly is."""
+    source, target = (sitk.ReadImage(str(scan.labels), sitk.sitkUInt16) for scan in (moving, fixed))
+    truth = sitk.GetArrayFromImage(target)
+    values = np.unique(truth[truth > 0]).tolist()
+    masks = (sitk.Cast(source == value, sitk.sitkFloat32) for value in values)
+    shares = np.array([sitk.GetArrayFromImage(sitk.Resample(mask, target, transform)) for mask in masks])
+    carried = np.argmax([1 - shares.sum(axis=0), *shares], axis=0)
+    return [(carried == number, truth == value) for number, value in enumerate(values, 1)]
+
+
+def mean_dice(masks: list[tuple[np.ndarray, np.ndarray]]) -> float:
+    return float(np.mean([2 * (first & second).sum() / (first.sum() + second.sum()) for first, second in masks]))
 
 
 def judge(moving: Scan, fixed: Scan, transform: sitk.Transform) -> tuple[float, float, float]:
     """Dice and the 95th-percentile surface distance, as means over labels, and the share of voxels that fold."""
-    source, target = (sitk.ReadImage(str(scan.labels), sitk.sitkUInt16) for scan in (moving, fixed))
-    carried, truth = carried_labels(source, target, transform), sitk.GetArrayFromImage(target)
-    masks = [(carried == label, truth == label) for label in np.unique(truth[truth > 0])]
-    dice = np.mean([2 * (first & second).sum() / (first.sum() + second.sum()) for first, second in masks])
-    distance = np.mean([surface_distance(*both, target.GetSpacing()[::-1]) for both in masks])
-    return float(dice), float(distance), folded_share(transform, target)
+    masks, grid = label_masks(moving, fixed, transform), sitk.ReadImage(str(fixed.labels))
+    distance = np.mean([surface_distance(*both, grid.GetSpacing()[::-1]) for both in masks])
+    return mean_dice(masks), float(distance), folded_share(transform, grid)
 
 
 def surface_distance(first: np.ndarray, second: np.ndarray, spacing: tuple[float, ...]) -> float:
@@ -67,7 +75,7 @@ def summary(tool: str, results: list[tuple[float, float, float]], seconds: float
     worst_tenth = np.sort(dice)[: -(-len(dice) // 10)].mean()
     return [
         tool,
-        dice.mean(),
+        f"{dice.mean():.4f}",
         worst_tenth,
         f"{distance.mean():.1f}",
         f"{folded.max():.3%}",
@@ -97,7 +105,9 @@ def compare_contrasts(pairs: list[tuple[Scan, Scan]], work: Path) -> None:
         for name, voxels in other_contrasts(image.voxels).items():
             write_image(work / "moving.nii", voxels.astype(np.float32), storage)
             single.register(fixed.image, work / "moving.nii", work / "pair.npz")
-            dice.setdefault(name, []).append(judge(moving, fixed, transform_in(work / "pair.npz", work))[0])
+            dice.setdefault(name, []).append(
+                mean_dice(label_masks(moving, fixed, transform_in(work / "pair.npz", work)))
+            )
     print_table(list(dice), [[float(np.mean(values)) for values in dice.values()]])
 
 

@@ -19,8 +19,8 @@ ORGANS = {
     "heart": (150, [((-18, 30, 172), (56, 44, 48))]),
     "liver": (105, [((66, 4, 72), (68, 74, 66)), ((0, 40, 92), (62, 34, 30))]),
     "spleen": (125, [((-94, -32, 72), (30, 42, 46))]),
-    "kidney_left": (190, [((-66, -38, -12), (27, 27, 50))]),
-    "kidney_right": (190, [((66, -36, -30), (27, 27, 50))]),
+    "kidney_left": (190, [((-62, -38, 8), (27, 27, 50))]),
+    "kidney_right": (190, [((66, -40, -16), (27, 27, 50))]),
     "pelvis_left": (430, [((-92, -18, -142), (24, 58, 52)), ((-70, 4, -212), (34, 32, 40))]),
     "pelvis_right": (430, [((92, -18, -142), (24, 58, 52)), ((70, 4, -212), (34, 32, 40))]),
 }
@@ -29,11 +29,11 @@ ORGANS = {
 def make_torso(seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """One person's scan, label map and affine."""
     rng = np.random.default_rng(seed)
-    shape = (64, 48, int(rng.integers(86, 96)))
+    shape = (64, 48, int(rng.integers(96, 104)))
     grid = (np.moveaxis(np.indices(shape), 0, -1) - np.array(shape) / 2) * SPACING
     pose = Rotation.from_rotvec(rng.normal(0, 2, 3), degrees=True).as_matrix() * rng.uniform(0.93, 1.07, 3)
     bend = np.stack([_smooth_noise(rng, shape, 7) * 5 for _ in range(3)], axis=-1)
-    body = grid @ pose + bend + [0, 0, 22] + rng.normal(0, [4, 4, 8])
+    body = grid @ pose + bend + [0, 0, 35] + rng.normal(0, [4, 4, 8])
     x, y, z = np.moveaxis(body, -1, 0)
 
     girth = np.hypot(x / (152 - 14 * np.exp(-(((z + 50) / 80) ** 2))), y / 102)

@@ -71,7 +71,7 @@ def run(
     executor: str,
     **slurm: Any,
 ) -> None:
-    """Register, estimate, select, segment and report, all in one.
+    """Go from a cohort to its report.
 
     Run it again to carry on after a stop or a change: only what is missing or stale is redone.
     """
@@ -90,7 +90,7 @@ def run(
 @options.atlases
 @options.jobs
 def check(**settings: Any) -> None:
-    """Read every file of a cohort and list all its problems."""
+    """List all of a cohort's problems."""
     from regqa.pipeline.survey import check_cohort
 
     survey = check_cohort(**settings)
@@ -99,7 +99,8 @@ def check(**settings: Any) -> None:
         f"{value} ({names[value]})" if value in names else str(value) for value in survey.labels.tolist()
     )
     click.echo(
-        f"{len(survey.facts)} scans in {survey.facts[0].ndim}D, {len(survey.cohort.atlases)} of them atlases, with labels {labels}. No problems found."
+        f"{len(survey.facts)} scans in {survey.facts[0].ndim}D, {len(survey.cohort.atlases)} of them atlases, "
+        f"with labels {labels}. No problems found."
     )
 
 
@@ -131,10 +132,10 @@ def register_all_pairs(
 @options.atlases
 @options.jobs
 def import_transforms(output: Path, **settings: Any) -> None:
-    """Turn results of ANTs, greedy, elastix or ITK into pair files.
+    """Bring in other tools' registrations.
 
-    TABLE has the columns moving, fixed, tool and files. Put a semicolon between a pair's files, or give them the
-    columns file1, file2 and so on.
+    They may come from ANTs, greedy, elastix or ITK. TABLE has the columns moving, fixed, tool and files. Put a
+    semicolon between a pair's files, or give them the columns file1, file2 and so on.
     """
     from regqa.pipeline.importing import import_transforms
 

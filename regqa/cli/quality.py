@@ -16,7 +16,7 @@ from regqa.cli import options
 @options.jobs
 @options.shard
 def compose_loops(shard: tuple[int, int] | None, **settings: Any) -> None:
-    """Carry labels round every loop, and gather the evidence.
+    """Compose every loop and gather the evidence.
 
     After shards, run it once more without --shard to join their parts.
     """

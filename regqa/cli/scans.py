@@ -73,7 +73,7 @@ def localize(**settings: Any) -> None:
 @click.option("--no-organs", is_flag=True, help="Use mutual information alone.")
 @options.warped
 def register_linear(no_organs: bool, **settings: Any) -> None:
-    """Align two scans linearly, guided by organs in torso CT."""
+    """Align two scans, guided by organs in torso CT."""
     from regqa.pipeline.single import register_linear
 
     register_linear(use_organs=not no_organs, **settings)
@@ -106,7 +106,7 @@ def register(**settings: Any) -> None:
 @options.output("The warped image (.nii.gz).")
 @click.option("--labels", is_flag=True, help="INPUT is a label map.")
 def warp(**settings: Any) -> None:
-    """Apply a .tfm or a pair file to an image or a label map."""
+    """Apply a .tfm or a pair file to an image."""
     from regqa.pipeline.single import warp
 
     warp(**settings)

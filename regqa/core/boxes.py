@@ -9,7 +9,7 @@ FACES = ("x_min", "x_max", "y_min", "y_max", "z_min", "z_max")
 
 @dataclass(frozen=True, eq=False)
 class Boxes:
-    """Axis-aligned boxes in one scan. `faces` and `sd` have a row for each organ, in RAS mm and the order of `FACES`."""
+    """Upright boxes in one scan. `faces` and `sd` have a row for each organ, in RAS mm and the order of `FACES`."""
 
     organs: tuple[str, ...]
     faces: np.ndarray

@@ -4,11 +4,15 @@ import hashlib
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numba
+import numpy as np
 import platformdirs
 from llvmlite import binding
+
+# Numba widens to float64 at every bare constant, so kernels wrap them in this.
+f32: Callable[[Any], float] = cast(Any, np.float32)
 
 # NaN keeps its meaning, so the flags that assume finite numbers stay off.
 _FAST_MATH = {"contract", "reassoc", "arcp", "nsz", "afn"}
@@ -34,13 +38,13 @@ _CACHE_FOLDER = _cache_folder()
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls. Always call it with the same types: see `_cache_folder`."""
-    hosts_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE_FOLDER  # type: ignore[attr-defined]
+    hosts_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE_FOLDER
     try:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # no folder is writable, so each process compiles for itself
         return numba.njit(**_OPTIONS)(function)
     finally:
-        numba.config.CACHE_DIR = hosts_folder  # type: ignore[attr-defined]
+        numba.config.CACHE_DIR = hosts_folder
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:

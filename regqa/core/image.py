@@ -129,7 +129,7 @@ def bounding_region(mask: np.ndarray, margin: ArrayLike = 0) -> tuple[slice, ...
     """The slices around a mask, widened by `margin` voxels within the array. An empty mask gives the whole array."""
     region = []
     for axis, pad in enumerate(np.broadcast_to(margin, 3).tolist()):
-        used = mask.any(axis=tuple(other for other in range(3) if other != axis))
+        used = np.ravel(mask.any(axis=tuple(other for other in range(3) if other != axis)))
         first, last = int(used.argmax()), len(used) - int(used[::-1].argmax())
         region.append(slice(max(first - pad, 0), min(last + pad, len(used))))
     return tuple(region)

@@ -61,7 +61,7 @@ def _broadcast(context: Any, builder: Any, value: Any, value_type: Any, width: i
 def _loader(width: int) -> Any:
     def load(_: Any, array: Any, row: Any) -> Any:
         def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-            address, vector = _address(context, builder, array, *values, width)
+            address, vector = _address(context, builder, array, values[0], values[1], width)
             loaded = builder.load(address, align=1, typ=vector)
             return builder.uitofp(loaded, _floats(width)) if array.dtype == types.uint8 else loaded
 

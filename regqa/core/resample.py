@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from regqa.core.compiled import kernel
+from regqa.core.compiled import f32, kernel
 from regqa.core.image import Grid, Image
 from regqa.core.lanes import load4
 from regqa.core.sampling import cell_at, is_inside, label_in, number_in
@@ -23,7 +23,7 @@ def slabs(grid: Grid, voxels: int = SLAB_VOXELS) -> Iterator[tuple[slice, ...]]:
 def sample_intensities(voxels: np.ndarray, positions: np.ndarray, outside: float | None = None) -> np.ndarray:
     """Interpolate linearly at positions from `trace`. Beyond the image lies `outside`, or by default its edge."""
     values = np.empty(positions.shape[:-1], np.float32)
-    _sample_intensities(voxels, positions, values.reshape(-1), outside is None, float(outside or 0))
+    _sample_intensities(voxels, positions.reshape(-1, 4), values.reshape(-1), outside is None, float(outside or 0))
     return values
 
 
@@ -94,7 +94,7 @@ def _add_taps(lines: np.ndarray, taps: np.ndarray, weights: np.ndarray, filtered
     for outer in range(lines.shape[0]):
         for place in range(taps.shape[0]):
             if lines.shape[2] == 1:
-                value = np.float32(0)
+                value = f32(0)
                 for tap in range(taps.shape[1]):
                     value += weights[place, tap] * lines[outer, np.uintp(taps[place, tap]), 0]
                 filtered[outer, place, 0] = value
@@ -114,10 +114,10 @@ def _box_mean_lines(lines: np.ndarray, radius: int, means: np.ndarray) -> None:
     sums = np.empty(width, np.float32)
     for outer in range(lines.shape[0]):
         if width == 1:
-            running = np.float32(0)
+            running = f32(0)
             for place in range(-radius, length):
-                entering = lines[outer, np.uintp(place + radius), 0] if place + radius < length else np.float32(0)
-                leaving = lines[outer, np.uintp(place - radius - 1), 0] if place > radius else np.float32(0)
+                entering = lines[outer, np.uintp(place + radius), 0] if place + radius < length else f32(0)
+                leaving = lines[outer, np.uintp(place - radius - 1), 0] if place > radius else f32(0)
                 running += entering - leaving
                 if place >= 0:
                     means[outer, place, 0] = running * shares[place]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regqa.core.compiled import inlined
+from regqa.core.compiled import f32, inlined
 from regqa.core.lanes import Vector, lane, load4
 
 
@@ -22,10 +22,10 @@ class Cell(NamedTuple):
 
 
 @inlined
-def _split(position: float, size: int) -> tuple[int, int, np.float32]:
-    clamped = min(max(np.float32(position), np.float32(0)), np.float32(size - 1))
+def _split(position: float, size: int) -> tuple[int, int, float]:
+    clamped = min(max(f32(position), f32(0)), f32(size - 1))
     below = int(clamped)
-    return below, int(below < size - 1), clamped - np.float32(below)
+    return below, int(below < size - 1), clamped - f32(below)
 
 
 @inlined
@@ -41,7 +41,7 @@ def is_inside(shape: tuple[int, ...], point: Vector) -> bool:
     """An image reaches half a voxel past its outer voxel centres, as in ITK."""
     inside = True
     for axis in range(3):
-        inside &= abs(lane(point, axis) * np.float32(2) - np.float32(shape[axis] - 1)) <= np.float32(shape[axis])
+        inside &= abs(lane(point, axis) * f32(2) - f32(shape[axis] - 1)) <= f32(shape[axis])
     return inside
 
 
@@ -91,14 +91,14 @@ def hop(field: np.ndarray, columns: np.ndarray, node: Vector) -> Vector:
 
 
 @inlined
-def corner(cell: Cell, number: int) -> tuple[int, np.float32]:
+def corner(cell: Cell, number: int) -> tuple[int, float]:
     """The flat index and the interpolation weight of corner 0 to 7."""
-    one = np.float32(1)
+    one = f32(1)
     row = cell.row + (number >> 2) * cell.step_x + (number >> 1 & 1) * cell.step_y + (number & 1) * cell.step_z
     x = cell.x if number & 4 else one - cell.x
     y = cell.y if number & 2 else one - cell.y
     z = cell.z if number & 1 else one - cell.z
-    return row, np.float32(x * y * z)
+    return row, f32(x * y * z)
 
 
 @inlined
@@ -110,18 +110,18 @@ def label_in(flat: np.ndarray, cell: Cell) -> int:
         uniform &= flat[np.uintp(corner(cell, number)[0])] == best
     if uniform:
         return best
-    largest = np.float32(0)
-    unclaimed = np.float32(1)
+    largest = f32(0)
+    unclaimed = f32(1)
     tried = 0
     for number in range(8):
         if tried >> number & 1:
             continue
         label = flat[np.uintp(corner(cell, number)[0])]
-        share = np.float32(0)
+        share = f32(0)
         for other in range(8):
             row, weight = corner(cell, other)
             same = flat[np.uintp(row)] == label
-            share += weight * np.float32(same)
+            share += weight * f32(same)
             tried |= same << other
         if share > largest:
             best, largest = label, share

@@ -30,8 +30,8 @@ _DAMAGE = (
 )
 
 
-def write_archive(path: PathLike, kind: str, compress: bool = False, **arrays: Any) -> None:
-    save = np.savez_compressed if compress else np.savez
+def write_archive(path: PathLike, kind: str, /, **arrays: Any) -> None:
+    save = np.savez_compressed if kind == "forest" else np.savez  # the others are read too often to pay for it
     with atomic(path) as scratch, scratch.open("wb") as stream:
         save(stream, allow_pickle=False, kind=kind, format_version=FORMAT_VERSIONS[kind], **arrays)
 
@@ -46,7 +46,7 @@ def open_archive(path: PathLike, kind: str, only: Collection[str] | None = None)
                 MAX_ARCHIVE_BYTES, os.path.getsize(path) * BEST_DEFLATE_RATIO
             ):
                 raise ValueError("it claims more than it can hold")
-            header = {
+            header: dict[str, Any] = {
                 name: _read_member(archive, members[name]).item()
                 for name in ("kind", "format_version")
                 if name in members

@@ -41,7 +41,7 @@ def write_estimates(path: PathLike, estimates: Estimates) -> None:
 
 def read_estimates(path: PathLike) -> Estimates:
     rows: dict[tuple[str, str, str], Estimate] = {}
-    fingerprints = set()
+    fingerprints: set[str] = set()
     for row in read_table(path, ("atlas", "target", "label", "dice")):
         label = ALL if row.text("label").casefold() == ALL else f"{row.number('label'):.0f}"
         key = row.text("atlas"), row.text("target"), label

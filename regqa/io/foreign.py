@@ -79,7 +79,7 @@ def _warp_then_linear(files: list[Path], read: Callable[[Path], sitk.Transform])
 
 
 def source_files(tool: str, files: list[Path]) -> list[Path]:
-    """The listed files, after any earlier elastix stages that the first names. Those are sought beside it, as folders move."""
+    """The listed files, after any earlier elastix stages. Those are sought beside the first, since folders move."""
     while tool == "elastix" and (initial := _initial_name(_read_stage(files[0]))) != _NO_INITIAL:
         beside = files[0].parent / PureWindowsPath(initial).name
         earlier = beside if beside.exists() and beside not in files else files[0].parent / initial

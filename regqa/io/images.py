@@ -74,7 +74,8 @@ def read_labels(path: PathLike, image_grid: Grid | None = None) -> Image:
     grid = image_grid or storage.grid
     if not grid.matches(storage.grid):
         raise RegqaError(
-            f"{path}: does not fit its image, so it may belong to another scan: it has {_describe(storage.grid)}, and the image {_describe(grid)}"
+            f"{path}: does not fit its image, so it may belong to another scan: it has {_describe(storage.grid)}, "
+            f"and the image {_describe(grid)}"
         )
     if stored.dtype.kind == "f":
         stored = np.nan_to_num(stored, posinf=0, neginf=0)

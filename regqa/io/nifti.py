@@ -3,7 +3,7 @@
 import gzip
 import math
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 import nibabel as nib
 import numpy as np
@@ -73,5 +73,7 @@ def write(path: Path, stored: np.ndarray, storage: Storage, is_field: bool = Fal
         image.header["cal_min"] = image.header["cal_max"] = 0
     image.header.set_intent(_VECTOR_INTENT if is_field else 0)
     with atomic(path) as scratch, scratch.open("wb") as raw:
-        with gzip.GzipFile("", "wb", 1, raw, mtime=0) if path.name.lower().endswith(".gz") else raw as stream:
-            image.to_stream(stream)  # type: ignore[arg-type]
+        # No name and no time in the gzip header, so that the same image gives the same bytes.
+        stream: Any = gzip.GzipFile("", "wb", 1, raw, mtime=0) if path.name.lower().endswith(".gz") else raw
+        with stream:
+            image.to_stream(stream)

@@ -42,7 +42,9 @@ def vary(example: Example, rng: np.random.Generator) -> Example:
 def random_view(shape: tuple[int, ...], rng: np.random.Generator) -> tuple[slice, ...]:
     """Often a shorter stretch of the body, and sometimes a narrower field of view."""
     length = (
-        int(rng.integers(min(_SHORTEST_VIEW / SPACING, shape[2]), shape[2] + 1)) if rng.random() < 0.65 else shape[2]
+        int(rng.integers(min(int(_SHORTEST_VIEW / SPACING), shape[2]), shape[2] + 1))
+        if rng.random() < 0.65
+        else shape[2]
     )
     first = int(np.clip(rng.integers(-length // 3, shape[2] - length + length // 3 + 1), 0, shape[2] - length))
     trims = (rng.random((2, 2)) * 0.12 * np.array(shape[:2])[:, None] * (rng.random() < 0.3)).astype(int)

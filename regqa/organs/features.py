@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regqa.core.compiled import inlined, kernel
+from regqa.core.compiled import f32, inlined, kernel
 from regqa.core.image import Grid, Image, apply_matrix, bounding_region, scale_and_shift
 from regqa.core.resample import box_mean, resize, sample_intensities
 from regqa.core.transform import trace
@@ -80,7 +80,7 @@ class Appearance:
 @kernel
 def _integrate(voxels: np.ndarray, low: int, high: int, integral: np.ndarray) -> None:
     """Sums may wrap around: the differences between them stay right."""
-    scale = np.float32(255 / (high - low))
+    scale = f32(255 / (high - low))
     for i in range(voxels.shape[0]):
         for j in range(voxels.shape[1]):
             line = 0
@@ -107,14 +107,14 @@ def _box_mean(integrals: np.ndarray, probes: np.ndarray, number: int, box: int, 
     z0, z1 = _span(voxels[row, 2] + probes[number, box, 3], probes[number, box, 6], integrals.shape[3] - 1)
     upper = integrals[w, x1, y1, z1] - integrals[w, x1, y1, z0] - integrals[w, x1, y0, z1] + integrals[w, x1, y0, z0]
     lower = integrals[w, x0, y1, z1] - integrals[w, x0, y1, z0] - integrals[w, x0, y0, z1] + integrals[w, x0, y0, z0]
-    return np.float32(np.uint32(upper - lower)) / np.float32(np.intp((x1 - x0) * (y1 - y0) * (z1 - z0)))
+    return f32(np.uint32(upper - lower)) / f32(np.intp((x1 - x0) * (y1 - y0) * (z1 - z0)))
 
 
 @inlined
 def _feature_at(integrals: np.ndarray, probes: np.ndarray, number: int, voxels: np.ndarray, row: int) -> int:
     mean = _box_mean(integrals, probes, number, 0, voxels, row)
     if probes[number, 1, 0] >= 0:
-        mean = (mean - _box_mean(integrals, probes, number, 1, voxels, row) + np.float32(255)) / np.float32(2)
+        mean = (mean - _box_mean(integrals, probes, number, 1, voxels, row) + f32(255)) / f32(2)
     return int(mean)
 
 

@@ -11,7 +11,7 @@ from regqa.organs.features import Appearance, descend
 
 @dataclass(frozen=True, eq=False)
 class Trees:
-    """Groups of trees, each group for one target. Nodes are in depth-first order, so a left child follows its parent."""
+    """A group of trees for each target. Nodes are in depth-first order, so a left child follows its parent."""
 
     roots: np.ndarray  # (groups, trees) int32
     feature: np.ndarray  # (nodes,) int16, −1 at a leaf

@@ -35,7 +35,7 @@ def write_forest(path: PathLike, forest: Forest) -> None:
         arrays[f"{prefix}_link"] = np.where(trees.feature < 0, 0, trees.link - np.arange(len(trees.link))).astype(
             np.int32
         )
-    write_archive(path, "forest", compress=True, **arrays)
+    write_archive(path, "forest", **arrays)
 
 
 def read_forest(path: PathLike | None = None) -> Forest:

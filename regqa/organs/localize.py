@@ -18,7 +18,7 @@ _MIN_VOTERS = 30
 _STRANGEST = 2.3
 
 
-class NoOrgans(Exception):  # noqa: N818  (an answer, not a fault)
+class NoOrgans(Exception):
     """The forest does not apply to a scan. The message says why."""
 
 

@@ -48,8 +48,8 @@ def train_forest(
     jobs: int = 1,
     effort: Effort = Effort(),
     advance: Callable[[], object] = lambda: None,
-) -> Training:  # noqa: B008
-    """Grow a trial forest to measure on held-out scans, then the real one on all. `advance` is called twice an organ."""
+) -> Training:
+    """Grow a trial forest to measure on held-out scans, then the real one on all. Each organ advances twice."""
     rng = np.random.default_rng(seed)
     probes = draw_probes(rng, effort.probes, 220), draw_probes(rng, effort.probes, 70)
     examples = _complete_cut_faces(examples)

@@ -15,11 +15,11 @@ from regqa.core.errors import RegqaError
 from regqa.io.boxes import read_boxes
 from regqa.io.cohorts import visible_entries
 from regqa.io.files import PathLike, file_fingerprint, fingerprint, sweep_partial
-from regqa.organs.forest_files import forest_path, read_forest
 from regqa.io.images import read_scan
 from regqa.io.itk_transforms import read_linear
 from regqa.io.pairs import write_pair
 from regqa.organs.forest import Forest
+from regqa.organs.forest_files import forest_path, read_forest
 from regqa.organs.hounsfield import why_not_hounsfield
 from regqa.pipeline.forecast import describe_work
 from regqa.pipeline.pair_folder import PairFolder, State
@@ -32,12 +32,13 @@ from regqa.pipeline.workers import Failure, Workers
 PairIds = tuple[str, str]  # moving, fixed
 
 
-class PairsFailed(RegqaError):  # noqa: N818
+class PairsFailed(RegqaError):
     """Some pairs failed and are recorded as such. All the others are done."""
 
     def __init__(self, folder: PathLike, pairs: list[str]) -> None:
         super().__init__(
-            f"{folder}: {len(pairs):,} pairs failed: {some_of(pairs)}; regqa status gives the causes, and a rerun retries them"
+            f"{folder}: {len(pairs):,} pairs failed: {some_of(pairs)}; regqa status gives the causes, "
+            "and a rerun retries them"
         )
 
 
@@ -129,7 +130,7 @@ def register_all_pairs(
     settings: PairSettings = PairSettings(),
     jobs: int | None = None,
     shard: Shard = Shard(),
-    dry_run: bool = False,  # noqa: B008
+    dry_run: bool = False,
 ) -> int:
     """Bring a folder of pair files up to date, and return how many pairs that took.
 

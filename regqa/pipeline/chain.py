@@ -8,6 +8,7 @@ from regqa.pipeline.all_pairs import PairSettings, PairsFailed, register_all_pai
 from regqa.pipeline.compose import compose_loops
 from regqa.pipeline.estimate import estimate_dice, select_atlas
 from regqa.pipeline.layout import Layout
+from regqa.pipeline.plan import Plan
 from regqa.pipeline.progress import log
 from regqa.pipeline.reporting import report
 from regqa.pipeline.segmentation import segment
@@ -28,7 +29,9 @@ def run(
         [layout.loops, layout.dice, layout.selection, layout.report], [*read_cohort(cohort).files(), settings.forest]
     )
     try:
-        if slurm and not dry_run:
+        if (plan := Plan.find(layout.pairs)) and plan.imported:
+            log.info("Using the imported registrations in %s", layout.pairs)
+        elif slurm and not dry_run:
             register_and_compose(cohort, layout, settings, jobs, slurm)
         else:
             register_all_pairs(cohort, layout.pairs, settings, jobs, dry_run=dry_run)

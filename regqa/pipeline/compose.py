@@ -155,7 +155,7 @@ def _compose_group(work: Composition, scans: tuple[int, ...]) -> None:
         pairs, evidence = evidence_on(study, scan, atlases)
         own = loops[:, 2] == scan
         table = LoopTable(
-            survey.cohort.ids,
+            [""] * len(survey.facts),  # every id in every part would grow with n²
             survey.labels,
             loops[own],
             values[own],
@@ -195,7 +195,8 @@ def _check_loops(registrations: Registrations) -> None:
     ids, atlases = survey.cohort.ids, survey.cohort.atlases
     if (most := len(atlases) * sum(map(len, registrations.moving_of)) * len(survey.labels)) > MAX_LOOP_VALUES:
         raise RegqaError(
-            f"{path}: would give {most:,} loop values; the limit is {MAX_LOOP_VALUES:,}, so use fewer --partners or --atlases"
+            f"{path}: would give {most:,} loop values; the limit is {MAX_LOOP_VALUES:,}, "
+            "so use fewer --partners or --atlases"
         )
     if registrations.folder.plan.imported:
         pairs = {

@@ -33,4 +33,5 @@ def advice_on_loops(survey: Survey, pairs: set[tuple[str, str]], most: int = 40)
     )
     if not missing:
         return ""
-    return f"these registrations close too few loops; add {len(missing):,} (moving -> fixed): {some_of([f'{moving} -> {fixed}' for moving, fixed in missing], most)}"
+    listed = some_of([f"{moving} -> {fixed}" for moving, fixed in missing], most)
+    return f"these registrations close too few loops; add {len(missing):,} (moving -> fixed): {listed}"

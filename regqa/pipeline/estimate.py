@@ -85,7 +85,8 @@ def _warn_of_findings(table: LoopTable, estimation: Estimation, rows: list[Estim
         str(label) for label, column in zip(table.labels, estimation.high.T, strict=False) if np.isnan(column).all()
     ]:
         log.warning(
-            "too few atlases to calibrate label %s (it takes %d sound ones), so the estimates are rough and have no interval",
+            "too few atlases to calibrate label %s (it takes %d sound ones), "
+            "so the estimates are rough and have no interval",
             some_of(uncalibrated),
             MIN_ATLASES,
         )

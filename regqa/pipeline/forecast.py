@@ -16,15 +16,14 @@ def pair_seconds(survey: Survey) -> float:
 
 def describe_work(survey: Survey, plan: Plan, pending: int, jobs: int) -> str:
     planned = sum(len(plan.moving_for(fixed)) for fixed in plan.keys)
-    summary = f"{len(survey.facts):,} scans, {len(survey.cohort.atlases):,} atlases: {planned:,} pairs, {pending:,} to register"
+    scans, atlases = len(survey.facts), len(survey.cohort.atlases)
+    summary = f"{scans:,} scans, {atlases:,} of them labelled: {planned:,} pairs, {pending:,} to register"
     if not pending:
         return summary
-    seconds, size = (
-        pending * pair_seconds(survey) / jobs,
-        pending * (_BYTES_PER_PAIR + _BYTES_PER_VOXEL * _working_voxels(survey)),
-    )
-    duration = _roughly(seconds, {"s": 1, "min": 60, "h": 3600})
-    return f"{summary}, in about {duration} on {jobs} CPU{'s' * (jobs > 1)} and {_roughly(size, {'MB': 1e6, 'GB': 1e9, 'TB': 1e12})} of disk"
+    duration = _roughly(pending * pair_seconds(survey) / jobs, {"s": 1, "min": 60, "h": 3600})
+    pair_bytes = _BYTES_PER_PAIR + _BYTES_PER_VOXEL * _working_voxels(survey)
+    size = _roughly(pending * pair_bytes, {"MB": 1e6, "GB": 1e9, "TB": 1e12})
+    return f"{summary}, in about {duration} on {jobs} CPU{'s' * (jobs > 1)} and {size} of disk"
 
 
 def _working_voxels(survey: Survey) -> float:

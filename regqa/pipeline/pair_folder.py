@@ -187,12 +187,15 @@ def _check_plan(survey: Survey, folder: PairFolder) -> None:
     plan, cohort = folder.plan, survey.cohort
     if changed := changed_scans(survey, plan):
         raise RegqaError(
-            f"{folder.path}: is stale: these scans are new or have changed: {some_of(changed)}; mend it with {folder.mending_command}"
+            f"{folder.path}: is stale: these scans are new or have changed: {some_of(changed)}; "
+            f"mend it with {folder.mending_command}"
         )
-    if plan.moving_of is not None and not plan.imported:
-        if unpaired := [
-            scan.id for scan in cohort.scans if scan.labels and len(plan.moving_of[scan.id]) < len(plan.keys) - 1
-        ]:
-            raise RegqaError(
-                f"{folder.path}: was planned before these scans were atlases: {some_of(unpaired)}; add their pairs with {folder.mending_command}"
-            )
+    if plan.moving_of is None or plan.imported:
+        return
+    if unpaired := [
+        scan.id for scan in cohort.scans if scan.labels and len(plan.moving_of[scan.id]) < len(plan.keys) - 1
+    ]:
+        raise RegqaError(
+            f"{folder.path}: was planned before these scans were atlases: {some_of(unpaired)}; "
+            f"add their pairs with {folder.mending_command}"
+        )

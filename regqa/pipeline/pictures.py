@@ -1,12 +1,13 @@
 """Slices of scans with boxes or contours on them."""
 
 import base64
+import colorsys
 import io
 from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import hsv_to_rgb, to_hex
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
@@ -24,7 +25,7 @@ _PLOT_FORMATS = ("png", "pdf", "svg", "jpg", "jpeg")
 
 def colour_of(number: int) -> str:
     """For the label or organ in that place, from 0: bright against grey, and far in hue from its neighbours."""
-    return to_hex(hsv_to_rgb(((0.13 + 0.382 * number) % 1, 0.8, 1.0)))
+    return to_hex(colorsys.hsv_to_rgb((0.13 + 0.382 * number) % 1, 0.8, 1.0))
 
 
 def save_figure(path: PathLike, figure: Figure) -> None:
@@ -65,7 +66,7 @@ def plot_boxes(path: PathLike, scan: Image, boxes: Boxes) -> None:
 
 
 def contour_picture(scan: Image, numbered: np.ndarray, focus: int) -> str:
-    """A JPEG data URL of slices through the label `focus`, with every label's contour. Without that label, through all."""
+    """A JPEG data URL of slices through the label `focus`, or else through any, with every label's contour."""
     mask = numbered == focus
     mask = mask if mask.any() else numbered > 0
     tight = bounding_region(mask)

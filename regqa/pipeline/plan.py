@@ -115,7 +115,8 @@ def choose_pairs(cohort: Cohort, partners: Partners) -> dict[str, list[str]] | N
     pairs = min(scans * (scans - 1), 2 * scans * len(atlases) + len(targets) * count)
     if pairs > MAX_PAIRS:
         raise RegqaError(
-            f"{cohort.path}: would need {pairs:,} pairs; the limit is {MAX_PAIRS:,}, so use fewer --partners or --atlases"
+            f"{cohort.path}: would need {pairs:,} pairs; the limit is {MAX_PAIRS:,}, "
+            "so use fewer --partners or --atlases"
         )
     if count >= len(targets) - 1:
         return None

@@ -11,12 +11,12 @@ from regqa.core.resample import warp_image, warp_labels
 from regqa.core.transform import Transform
 from regqa.io.boxes import read_boxes, write_boxes
 from regqa.io.files import PathLike, file_fingerprint, protect_inputs
-from regqa.organs.forest_files import forest_path, read_forest
 from regqa.io.images import check_image_output, read_labels, read_scan, read_stored, write_image
 from regqa.io.itk_transforms import check_linear_output, read_linear, write_field, write_linear
 from regqa.io.pairs import Pair, read_pair, write_pair
 from regqa.io.storage import Storage
 from regqa.organs import localize as organs
+from regqa.organs.forest_files import forest_path, read_forest
 from regqa.organs.hounsfield import why_not_hounsfield
 from regqa.pipeline.all_pairs import key_of, matrix_fingerprint
 from regqa.pipeline.plan import pair_fingerprint

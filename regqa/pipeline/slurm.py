@@ -101,11 +101,8 @@ class _Array:
         """Send in one job for each shard, and return the array's id."""
         import submitit
 
-        # submitit fills in patterns such as %j in its folder's name, and writes the name unquoted into a script.
-        if set(str(self.logs.resolve())) & set("%\n\"'"):
-            raise RegqaError(
-                f"{self.logs}: Slurm cannot write logs to a path with a percent sign, a quote or a line break"
-            )
+        if set(str(self.logs.resolve())) & set("%\n"):  # Slurm and submitit would fill in patterns such as %j
+            raise RegqaError(f"{self.logs}: Slurm cannot write logs to a path with a percent sign or a line break")
         with warnings.catch_warnings(action="ignore"):
             executor = submitit.SlurmExecutor(self.logs, max_num_timeout=0)
             executor.update_parameters(
@@ -142,7 +139,8 @@ def _finish(title: str, shard_of: dict, is_done: Callable[..., object], array: _
             before, shards = len(left), sorted(set(left.values()))
             if fruitless == _FRUITLESS_ROUNDS:
                 raise RegqaError(
-                    f"{array.logs}: {len(shards)} jobs keep ending with nothing done; see their logs there, or ask for more --time or --memory"
+                    f"{array.logs}: {len(shards)} jobs keep ending with nothing done; see their logs there, "
+                    "or ask for more --time or --memory"
                 )
             job = array.submit(shards)
             log.info("Sent in %d jobs as array %s", len(shards), job)
@@ -177,7 +175,8 @@ def _require_slurm() -> None:
         raise RegqaError("--executor slurm needs submitit: install regqa with its extra, regqa[slurm]")
     if missing := [command for command in ("sbatch", "squeue", "scancel", "srun") if not shutil.which(command)]:
         raise RegqaError(
-            f"--executor slurm cannot find {some_of(missing)}: run it on a cluster's login node, or install Slurm (on Debian, slurm-client)"
+            f"--executor slurm cannot find {some_of(missing)}: run it on a cluster's login node, "
+            "or install Slurm (on Debian, slurm-client)"
         )
 
 

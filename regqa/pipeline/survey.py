@@ -159,11 +159,13 @@ def _problems_between(cohort: Cohort, found: dict[Scan, Facts]) -> list[str]:
             problems.append(f"{scan.image}: is {facts.ndim}D, but the other scans are {usual_ndim}D")
         if (twin := first_with.setdefault(facts.voxels, scan)).id != scan.id:
             problems.append(
-                f"{scan.image}: {scan.id!r} is the same scan as {twin.id!r} ({twin.image}), which would flatter the estimates"
+                f"{scan.image}: {scan.id!r} is the same scan as {twin.id!r} ({twin.image}), "
+                "which would flatter the estimates"
             )
         if facts.label_values == [_MASK_VALUE] and len(drawn) > 1 and _MASK_VALUE not in drawn:
             problems.append(
-                f"{scan.labels}: is a mask of 0 and 255, but the other atlases draw {len(drawn)} labels, so it is unclear which it means"
+                f"{scan.labels}: is a mask of 0 and 255, but the other atlases draw {len(drawn)} labels, "
+                "so it is unclear which it means"
             )
     return problems
 

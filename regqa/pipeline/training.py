@@ -11,11 +11,11 @@ from regqa.core.image import Image, apply_matrix
 from regqa.io.boxes import KnownBox, organ_name, read_known_boxes
 from regqa.io.cohorts import Scan, read_cohort, visible_entries
 from regqa.io.files import PathLike, protect_inputs
-from regqa.organs.forest_files import write_forest
 from regqa.io.images import label_values, read_image, read_labels, stem
 from regqa.organs import train
 from regqa.organs.augment import Example
 from regqa.organs.features import MAX_EXTENT, coarsen
+from regqa.organs.forest_files import write_forest
 from regqa.organs.hounsfield import why_not_hounsfield
 from regqa.pipeline.progress import log, progress, some_of
 from regqa.pipeline.workers import Failure, Workers
@@ -41,7 +41,7 @@ def train_forest(
     organs: Collection[str] | None = None,
     seed: int = 0,
     jobs: int | None = None,
-    effort: train.Effort = train.Effort(),  # noqa: B008
+    effort: train.Effort = train.Effort(),
 ) -> train.Training:
     """Learn the organs in `boxes`, or else in the cohort's labels. `names` names label values; `organs` picks some."""
     listing = read_cohort(cohort)
@@ -64,7 +64,8 @@ def train_forest(
         raise RegqaError(f"{boxes or cohort}: no scan shows {some_of(absent)}")
     if len(read) < 2 or len(found) > MAX_ORGANS:
         raise RegqaError(
-            f"{boxes or cohort}: training takes two or more scans with organs, and up to {MAX_ORGANS} organs; found {len(read)} and {len(found)}"
+            f"{boxes or cohort}: training takes two or more scans with organs, and up to {MAX_ORGANS} organs; "
+            f"found {len(read)} and {len(found)}"
         )
     unknown = KnownBox(np.full(6, np.nan), np.zeros(6, bool))
     examples = [

@@ -17,7 +17,9 @@ from regqa.io.files import first_line
 from regqa.pipeline.progress import progress
 from regqa.threads import ONE_THREAD
 
-Context, Task, Result = TypeVar("Context"), TypeVar("Task"), TypeVar("Result")
+Context = TypeVar("Context")
+Task = TypeVar("Task")
+Result = TypeVar("Result")
 _context: Any = None
 
 

@@ -18,7 +18,7 @@ _NARROWEST = 0.004
 
 @dataclass(frozen=True, eq=False)
 class Calibrated:
-    """Dice for each pair and label, and a last column for their mean. Each atlas's own labels had no part in its rows."""
+    """Dice for each pair and label, and a last column for their mean. No scan's rows used its own labels."""
 
     dice: np.ndarray
     margin: np.ndarray  # half the interval's width, NaN if there are too few atlases
@@ -57,7 +57,7 @@ def calibrate(evidence: Evidence, loop_estimates: np.ndarray, usable: np.ndarray
 
 
 def _uncalibrated(evidence: Evidence) -> np.ndarray:
-    """Agreement with the vote, marked down where the grey fits badly: a few atlases agree with themselves too easily."""
+    """Agreement with the vote, marked down where the grey fits badly: few atlases agree too easily."""
     return evidence["soft_vote"] * (evidence["correlation"] / 0.85).clip(0, 1)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regqa.core.compiled import kernel
+from regqa.core.compiled import f32, kernel
 from regqa.core.image import Grid, Image, apply_matrix
 from regqa.core.lanes import lane, load4
 from regqa.core.resample import sample_intensities, within
@@ -97,10 +97,10 @@ def _sample_share(
     for row in range(len(share)):
         position = load4(positions, row)
         point = apply_columns(columns, lane(position, 0), lane(position, 1), lane(position, 2))
-        summed = np.float32(0)
+        summed = f32(0)
         if is_inside(labels.shape, point):
             cell = cell_at(labels.shape, point)
             for number in range(8):
                 index, weight = corner(cell, number)
-                summed += weight * np.float32(flat[np.uintp(index)] == label)
+                summed += weight * f32(flat[np.uintp(index)] == label)
         share[row] = summed

@@ -55,7 +55,8 @@ def soundness(evidence: Evidence, loop_estimates: np.ndarray, atlases: np.ndarra
         usual = np.where(np.isfinite(usual), usual, usual_alone)
         shortfalls.append(mean_present(1 - each / usual.clip(0.05)))
     correlation, loops = np.nan_to_num(shortfalls).clip(0)
-    return np.interp(correlation + loops / 2, _DOUBTFUL_SHORTFALL, (1, 0))
+    # Loops also break through no fault of the scan, as when its partners show other parts of the body.
+    return np.interp(correlation + np.minimum(loops / 2, correlation), _DOUBTFUL_SHORTFALL, (1, 0))
 
 
 def suspect_labels(evidence: Evidence, atlases: np.ndarray, scans: int) -> np.ndarray:

@@ -35,7 +35,7 @@ def suggest_labels(table: LoopTable, best_dice: dict[int, float], count: int) ->
         gains = (fits - served[fixed]).clip(0)
         scan = int(candidates[(lacking + np.bincount(moving, gains, len(table.ids)))[candidates].argmax()])
         own = moving == scan
-        suggestions.append(Suggestion(scan, best_dice[scan], np.count_nonzero(gains[own])))
+        suggestions.append(Suggestion(scan, best_dice[scan], int(np.count_nonzero(gains[own]))))
         lacking[fixed[own]] -= gains[own]
         served[fixed[own]] += gains[own]
         served[scan], candidates = 1, candidates[candidates != scan]

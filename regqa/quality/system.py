@@ -10,7 +10,7 @@ _CHUNK = 1 << 15
 
 
 class LoopSystem(ABC):
-    """The normal equations AᵀA d = Aᵀb. Unknown number e is the registration with key `keys[e]` = moving · n + fixed."""
+    """The normal equations AᵀA d = Aᵀb. Unknown e is the registration `keys[e]` = moving · n + fixed."""
 
     scans: int
     keys: np.ndarray

@@ -24,8 +24,8 @@ class Tally:
     weight: np.ndarray | float = 0.0
 
     def add(self, other: Tally, trust: float = 1.0) -> None:
-        self.votes = self.votes + np.float32(trust) * other.votes
-        self.weight = self.weight + np.float32(trust) * other.weight
+        self.votes = self.votes + float(trust) * other.votes
+        self.weight = self.weight + float(trust) * other.weight
 
     @property
     def probability(self) -> np.ndarray:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from regqa.core.compiled import kernel
+from regqa.core.compiled import f32, kernel
 from regqa.core.resample import box_mean
 
 _BINS = 64
 _GREYS = np.linspace(0, 1, _BINS + 1)
 _NEARNESS = np.exp(-0.5 * ((_GREYS[:, None] - _GREYS) * 8) ** 2) + 1e-9
-_FLAT = np.float32(0.02**2)  # variance in grey below which a window has nothing to correlate
+_FLAT = f32(0.02**2)  # variance in grey below which a window has nothing to correlate
 
 
 def paired_greys(first: np.ndarray, second: np.ndarray, overlap: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -19,7 +19,7 @@ def paired_greys(first: np.ndarray, second: np.ndarray, overlap: np.ndarray) -> 
 
 
 def grey_curve(source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, float]:
-    """The curve that redraws `source` greys as the `target` greys they lie over, and the share of variance it explains."""
+    """The curve that redraws `source` greys as the `target` greys they lie over, and the variance share explained."""
     if len(source) < 50:
         return _GREYS, 0.0
     place = np.rint(source * _BINS).astype(np.intp).clip(0, _BINS)
@@ -55,7 +55,7 @@ def local_correlation(first: np.ndarray, second: np.ndarray, radius: int) -> np.
 def _apply_curve(grey: np.ndarray, curve: np.ndarray) -> np.ndarray:
     mapped = np.empty_like(grey)
     for index in range(len(grey)):
-        place = min(max(grey[index], np.float32(0)), np.float32(0.99999)) * np.float32(len(curve) - 1)
+        place = min(max(grey[index], f32(0)), f32(0.99999)) * f32(len(curve) - 1)
         below = np.uintp(place)
-        mapped[index] = curve[below] + (curve[below + np.uintp(1)] - curve[below]) * (place - np.float32(below))
+        mapped[index] = curve[below] + (curve[below + np.uintp(1)] - curve[below]) * (place - f32(below))
     return mapped

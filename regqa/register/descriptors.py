@@ -9,15 +9,15 @@ import itertools
 
 import numpy as np
 
-from regqa.core.compiled import inlined, kernel
+from regqa.core.compiled import f32, inlined, kernel
 from regqa.core.lanes import Vector, load16, store, total
 from regqa.core.resample import box_mean
 
 SELF_SIMILARITIES = 12
-_GAIN = np.float32(70)
-_NOISE = np.float32(0.03**2)  # variance in grey below which a patch counts as flat
-_NEAR_RADIUS, _WIDE_RADIUS = 2, 8
-_OVERALL_GAIN, _NEAR_GAIN, _WIDE_GAIN = np.float32([120, 40, 30])
+_GAIN = f32(70)
+_NOISE = f32(0.03**2)  # variance in grey below which a patch counts as flat
+_RADII = {3: (2, 8), 2: (4, 16)}  # of the surroundings; a slice needs wider ones to hold as many voxels
+_OVERALL_GAIN, _NEAR_GAIN, _WIDE_GAIN = f32(120), f32(40), f32(30)
 
 
 @functools.cache
@@ -40,9 +40,10 @@ def _neighbour_pairs(ndim: int) -> tuple[np.ndarray, np.ndarray]:
 def describe(grey: np.ndarray, matched: np.ndarray | None) -> np.ndarray:
     """Descriptors of shape (*grey.shape, 16).
 
-    `matched` is `grey` in the contrast of the scan that it is compared with. Without it the last four bytes say nothing.
+    `matched` is `grey` in the contrast of the other scan. Without it the last four bytes say nothing.
     """
-    offsets, signs = _neighbour_pairs(2 if len(grey) == 1 else 3)
+    ndim = 2 if len(grey) == 1 else 3
+    offsets, signs = _neighbour_pairs(ndim)
     margin = np.abs(offsets).max(axis=0)
     padded = np.pad(grey, margin[:, None], mode="edge")
     steps = (offsets + margin) @ (np.array(padded.strides) // padded.itemsize)
@@ -50,9 +51,7 @@ def describe(grey: np.ndarray, matched: np.ndarray | None) -> np.ndarray:
     _write_self_similarity(padded, steps, signs, descriptors)
     if matched is not None:
         moments = tuple(
-            box_mean(power, radius).ravel()
-            for radius in (_NEAR_RADIUS, _WIDE_RADIUS)
-            for power in (matched, matched * matched)
+            box_mean(power, radius).ravel() for radius in _RADII[ndim] for power in (matched, matched * matched)
         )
         _write_greys(matched.ravel(), moments, descriptors)
     return descriptors
@@ -92,18 +91,18 @@ def _write_self_similarity(padded: np.ndarray, steps: np.ndarray, signs: np.ndar
             before, here, after = max(i - 2, 0) % 3 * area, (i - 1) % 3 * area, min(i, depth - 1) % 3 * area
             for row in range(area):
                 distance = (load16(ring, before + row) + load16(ring, here + row) + load16(ring, after + row)) * (1 / 3)
-                ratio = distance * (np.float32(1) / (total(distance) * np.float32(1 / SELF_SIMILARITIES) + _NOISE))
+                ratio = distance * (f32(1) / (total(distance) * f32(1 / SELF_SIMILARITIES) + _NOISE))
                 store(descriptors, (i - 1) * area + row, _GAIN / (ratio * (ratio * 0.5 + 1) + 1))  # near exp(−ratio)
 
 
 @inlined
 def _standard_score(value: float, mean: float, mean_square: float) -> float:
-    return (value - mean) / np.sqrt(max(mean_square - mean * mean, np.float32(0)) + _NOISE)
+    return (value - mean) / np.sqrt(max(mean_square - mean * mean, f32(0)) + _NOISE)
 
 
 @inlined
 def _to_byte(value: float) -> np.int32:
-    return np.int32(min(max(value + np.float32(128.5), np.float32(0)), np.float32(255)))
+    return np.int32(min(max(value + f32(128.5), f32(0)), f32(255)))
 
 
 @kernel
@@ -111,7 +110,7 @@ def _write_greys(grey: np.ndarray, moments: tuple, descriptors: np.ndarray) -> N
     near_mean, near_square, wide_mean, wide_square = moments
     words = descriptors.reshape(-1, 16).view(np.uint32)  # the four bytes as one word, so that the loop vectorises
     for row in range(len(grey)):
-        overall = _to_byte(_OVERALL_GAIN * (grey[row] - np.float32(0.5)))
+        overall = _to_byte(_OVERALL_GAIN * (grey[row] - f32(0.5)))
         near = _to_byte(_NEAR_GAIN * _standard_score(grey[row], near_mean[row], near_square[row]))
         wide = _to_byte(_WIDE_GAIN * _standard_score(grey[row], wide_mean[row], wide_square[row]))
         words[row, 3] = overall | near << 8 | wide << 16 | wide << 24

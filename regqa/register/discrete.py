@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from regqa.core.compiled import kernel
+from regqa.core.compiled import f32, kernel
 from regqa.core.lanes import byte_distance
 from regqa.core.resample import box_mean
 
@@ -28,7 +28,7 @@ def choose_shifts(fixed: np.ndarray, moving: np.ndarray, overlap: np.ndarray, ra
     field = np.zeros((*nodes, 4), np.float32)
     candidates = np.ascontiguousarray(shifts.T, np.float32)
     for price in _COUPLING * scale / radius:
-        _choose(costs, candidates, np.float32(price), field)
+        _choose(costs, candidates, f32(price), field)
         field = box_mean(field, 1)
     return field
 
@@ -45,7 +45,7 @@ def _add_costs(
                 if overlap[i, j, k] and (i + j + k) % 2 == 0:
                     start = (i * padded.shape[1] + j) * padded.shape[2] + k
                     for shift in range(len(steps)):
-                        costs[i >> 1, j >> 1, k >> 1, shift] += np.float32(
+                        costs[i >> 1, j >> 1, k >> 1, shift] += f32(
                             byte_distance(fixed, row, padded, start + steps[shift])
                         )
                 row += 1

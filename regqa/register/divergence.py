@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from regqa.core.boxes import Boxes
-from regqa.core.compiled import kernel
+from regqa.core.compiled import f32, kernel
 from regqa.core.image import Grid
 from regqa.core.resample import slabs
 
@@ -66,7 +66,7 @@ def _log_classes(
             for face in range(6):
                 inwards = (1 - 2 * (face & 1)) / sd[organ, face]
                 depth = (points[row, face >> 1] - faces[organ, face]) * inwards
-                tail = np.exp(np.float32(-abs(depth))) if abs(depth) < 14 else 0.0
+                tail = np.exp(f32(-abs(depth))) if abs(depth) < 14 else 0.0
                 log_inside += min(depth, 0.0)
                 divisor *= 1 + tail
                 slopes[row, organ, face >> 1] += inwards * (tail if depth > 0 else 1.0) / (1 + tail)

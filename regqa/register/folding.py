@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from regqa.core.compiled import inlined, kernel
+from regqa.core.compiled import f32, inlined, kernel
 from regqa.core.image import Grid
 from regqa.core.lanes import Vector, lane, load4
 from regqa.core.resample import slabs
@@ -41,7 +41,7 @@ def unfolded_share(transform: Transform, fixed: Grid) -> float:
 @inlined
 def _determinant(dx: Vector, dy: Vector, dz: Vector) -> float:
     """Of the identity plus the field's derivatives along the three axes."""
-    one = np.float32(1)
+    one = f32(1)
     a, b, c = lane(dx, 0) + one, lane(dx, 1), lane(dx, 2)
     d, e, f = lane(dy, 0), lane(dy, 1) + one, lane(dy, 2)
     g, h, i = lane(dz, 0), lane(dz, 1), lane(dz, 2) + one
@@ -59,7 +59,7 @@ def _find_folds(field: np.ndarray, suspect: np.ndarray) -> np.ndarray:
                 if not suspect[a, b, c]:
                     continue
                 row, plane = (a * height + b) * width + c, height * width
-                here, least = load4(field, row), np.float32(1)
+                here, least = load4(field, row), f32(1)
                 for dx in (
                     here - load4(field, row - plane * (a > 0)),
                     load4(field, row + plane * (a < depth - 1)) - here,

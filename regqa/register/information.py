@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regqa.core.compiled import inlined, kernel
+from regqa.core.compiled import f32, inlined, kernel
 from regqa.core.image import Image
 from regqa.core.sampling import apply_columns, as_columns, cell_at, is_inside, mix
 
@@ -100,7 +100,7 @@ def _information(
         for column in range(bins + 2):
             expected = fixed_counts[row] * moving_counts[column] / inside
             # Half a count on both sides keeps thin bins from looking informative by chance.
-            log_ratio = np.log(np.float32((joint[row, column] + 0.5) / (expected + 0.5)))
+            log_ratio = np.log(f32((joint[row, column] + 0.5) / (expected + 0.5)))
             information += joint[row, column] * log_ratio
             joint[row, column] = log_ratio
     scale = min(1.0, inside / (len(points) * fair_overlap)) / inside

@@ -72,7 +72,8 @@ def descend(
 ) -> np.ndarray:
     """Stochastic gradient descent, with steps that shrink from `reach` mm to a small part of that.
 
-    The covariance of the first term's gradients over its samples stands in for the Hessian, which evens out stiff and loose motions.
+    The covariance of the first term's gradients over its samples stands in for the Hessian, which evens out stiff and
+    loose motions.
     """
     velocity = np.zeros(len(motions.generators))
     for step, length in enumerate(reach * _LAST_STEP ** np.linspace(0, 1, steps)):
@@ -86,7 +87,7 @@ def descend(
             scaling = np.linalg.inv(
                 curvature + np.eye(len(moved)) * (_DAMPING * curvature.trace() / len(moved) + 1e-30)
             )
-        direction = scaling @ (moved @ sum(slopes.T @ points for points, slopes in results).ravel())
+        direction = scaling @ (moved @ np.ravel(sum(slopes.T @ points for points, slopes in results)))
         velocity = _MOMENTUM * velocity - (1 - _MOMENTUM) * direction / (np.sqrt(direction @ direction) + 1e-30)
         matrix = motions.apply(matrix, length * velocity)
     return matrix

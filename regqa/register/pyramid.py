@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from regqa.core.compiled import f32
 from regqa.core.image import Image, bounding_region
 from regqa.core.resample import resize
 from regqa.organs.hounsfield import HU_RANGE, why_not_hounsfield
@@ -84,7 +85,7 @@ def pyramid_from_grey(grey: Image, background: float) -> Pyramid:
     return Pyramid(Image(grey.voxels.astype(np.float32) / np.float32(GREY_LEVELS), grey.grid), background)
 
 
-def _grey_range(image: Image, sparse: np.ndarray) -> tuple[np.float32, np.float32]:
+def _grey_range(image: Image, sparse: np.ndarray) -> tuple[float, float]:
     """The range without outliers: padding and metal in CT, and the rarest values of the content otherwise."""
     values = sparse if sparse.min() < sparse.max() else image.voxels
     if why_not_hounsfield(image) is None:
@@ -93,9 +94,9 @@ def _grey_range(image: Image, sparse: np.ndarray) -> tuple[np.float32, np.float3
     between = values[(values > lowest) & (values < highest)]
     low, high = np.percentile(between, [0.2, 99.8]) if between.size > 100 else (lowest, highest)
     # A value that fills much of the image is background or a clipped plateau, and no outlier.
-    low = lowest if np.mean(values == lowest) > 0.05 and low - lowest < 2 * (high - low) or high <= low else low
-    high = highest if np.mean(values == highest) > 0.05 and highest - high < 2 * (high - low) or high <= low else high
-    return np.float32(low), np.float32(high)
+    low = lowest if (np.mean(values == lowest) > 0.05 and low - lowest < 2 * (high - low)) or high <= low else low
+    high = highest if (np.mean(values == highest) > 0.05 and highest - high < 2 * (high - low)) or high <= low else high
+    return f32(low), f32(high)
 
 
 def _background(sparse: np.ndarray, low: float, high: float) -> float:

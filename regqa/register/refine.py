@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from regqa.core.compiled import inlined, kernel
+from regqa.core.compiled import f32, inlined, kernel
 from regqa.core.image import scale_and_shift
 from regqa.core.lanes import Vector, lane, load4, load16, store, total
 from regqa.core.sampling import Cell, apply_columns, as_columns, cell_at, mix, vector_at
 
-_SOFTENING = np.float32(30**2)  # descriptor differences below about this count squared, and above it linearly
-_DAMPING = np.float32(0.2)
+_SOFTENING = f32(30**2)  # descriptor differences below about this count squared, and above it linearly
+_DAMPING = f32(0.2)
 _SWEEPS = 10
-_OVERSHOOT = np.float32(1.5)  # Gauss-Newton falls short on descriptors that never match exactly
+_OVERSHOOT = f32(1.5)  # Gauss-Newton falls short on descriptors that never match exactly
 # From voxel indices to the indices of their blocks' nodes, and from indices to lanes.
 _TO_NODES, _TO_LANES = as_columns(scale_and_shift(0.5, -0.25)), as_columns(np.eye(4))
 
@@ -31,7 +31,7 @@ def refine(
     for _ in range(steps):
         system = np.zeros((*field.shape[:3], 12), np.float32)
         _linearise(fixed, moving, overlap, field, system)
-        field = field + _OVERSHOOT * _relax(system, field + past, np.float32(stiffness)).clip(-1, 1)
+        field = field + _OVERSHOOT * _relax(system, field + past, f32(stiffness)).clip(-1, 1)
     return field
 
 
@@ -69,7 +69,7 @@ def _linearise(
     A row of `system` is three groups of four: the gradient, the Hessian's diagonal, and its entries xy, xz and yz.
     """
     depth, height, width = overlap.shape
-    share = np.float32(1 / (4 * min(depth, 2)))
+    share = f32(1 / (4 * min(depth, 2)))
     for a, b, c in np.ndindex(system.shape[:3]):
         gx = gy = gz = xx = yy = zz = xy = xz = yz = load16(fixed, 0) * 0
         for voxel in range(4 * min(depth, 2)):
@@ -118,11 +118,11 @@ def _relax(system: np.ndarray, bent: np.ndarray, stiffness: float) -> np.ndarray
                     row,
                     (_neighbour_sum(bent, row, a, b, c) - load4(bent, row) * 6) * stiffness - load4(system, 3 * row),
                 )
-                diagonal = _DAMPING + np.float32(6) * stiffness
+                diagonal = _DAMPING + f32(6) * stiffness
                 xx, yy, zz = rows[row, 4] + diagonal, rows[row, 5] + diagonal, rows[row, 6] + diagonal
                 xy, xz, yz = rows[row, 8], rows[row, 9], rows[row, 10]
                 ixx, ixy, ixz = yy * zz - yz * yz, xz * yz - xy * zz, xy * yz - xz * yy
-                scale = np.float32(1) / (xx * ixx + xy * ixy + xz * ixz)
+                scale = f32(1) / (xx * ixx + xy * ixy + xz * ixz)
                 inverses[3 * row, 0] = ixx * scale
                 inverses[3 * row + 1, 1] = (xx * zz - xz * xz) * scale
                 inverses[3 * row + 2, 2] = (xx * yy - xy * xy) * scale

@@ -84,8 +84,8 @@ def test_an_archive_that_claims_more_than_it_holds_is_refused_under_a_memory_cap
     )
     assert result.returncode == 1
     assert (
-        result.stderr
-        == "Error: loops.npz: is not a whole loops file: loop_dice.npy claims 5,832,000,000,000 bytes that it does not hold\n"
+        result.stderr == "Error: loops.npz: is not a whole loops file: "
+        "loop_dice.npy claims 5,832,000,000,000 bytes that it does not hold\n"
     )
 
 

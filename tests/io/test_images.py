@@ -118,7 +118,7 @@ def write_series(folder, uid="1.2.3", skip=(), tilt=0.0):
     for number in set(range(SCAN.shape[2])) - set(skip):
         picture = sitk.GetImageFromArray(SCAN[::-1, ::-1, number].T[None].astype(np.int16))
         picture.SetSpacing([1.5, 1.25, 2])
-        x, y, z = (AFFINE @ [SCAN.shape[0] - 1, SCAN.shape[1] - 1, number, 1])[:3] + [0, tilt * number, 0]
+        x, y, z = (AFFINE @ [SCAN.shape[0] - 1, SCAN.shape[1] - 1 + tilt * number / 1.25, number, 1])[:3]
         picture.SetOrigin([-x, -y, z])
         tags = {
             "0008|0060": "CT",

@@ -74,7 +74,9 @@ def test_a_known_2d_transform(tmp_path):
 def test_bobyqa_recovers_it_too_and_is_loaded_only_on_request(tmp_path):
     fixed, moving, known = known_pair(tmp_path, "similarity", "LPS")
     assert distance(register_linear(fixed, moving, tmp_path / "t.tfm", "similarity", "bobyqa"), known, fixed) < 0.4
-    program = "import sys; from regqa.pipeline.single import register_linear as r; r(*sys.argv[1:]); print('pybobyqa' in sys.modules)"
+    program = (
+        "import sys, regqa.pipeline.single as s; s.register_linear(*sys.argv[1:]); print('pybobyqa' in sys.modules)"
+    )
     assert (
         subprocess.check_output([sys.executable, "-c", program, fixed, moving, tmp_path / "t.tfm"], text=True)
         == "False\n"

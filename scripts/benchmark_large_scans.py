@@ -1,0 +1,59 @@
+"""Time and memory on two CT scans blown up to clinical sizes, with noise added, on one CPU."""
+
+import time
+from pathlib import Path
+
+import click
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from measuring import print_table, regqa, work_option
+from regqa.core.resample import resize
+from regqa.io.images import read_image, read_scan, write_image
+from regqa.io.storage import Storage
+from regqa.organs.forest_files import read_forest
+from regqa.organs.localize import localize
+from regqa.pipeline.prepared import PreparedScan, align
+
+
+def enlarge(source: Path, shape: tuple[int, ...], path: Path) -> Path:
+    image = read_image(source)
+    large = resize(image, image.grid.resized(shape))
+    noise = np.random.default_rng(0).standard_normal(shape, np.float32) * 15
+    write_image(path, np.rint(large.voxels + noise), Storage(shape, large.grid.affine))
+    return path
+
+
+@click.command(help=__doc__)
+@click.argument("scans", nargs=2, type=click.Path(exists=True, path_type=Path))
+@work_option
+def main(scans: tuple[Path, Path], work: Path) -> None:
+    threadpool_limits(1)
+    cubes, full = (
+        [enlarge(scan, shape, work / f"{shape[0]}-{number}.nii") for number, scan in enumerate(scans)]
+        for shape in ((256, 256, 256), (512, 512, 300))
+    )
+    read, forest = [read_scan(path) for path in cubes], read_forest()
+    steps = {
+        "localize, 256³": (lambda: localize(read[0][0], forest), ("localize", cubes[0], "-o", work / "boxes.csv")),
+        "register-linear, 256³": (
+            lambda: align(*(PreparedScan.of(*scan, forest) for scan in read)),
+            ("register-linear", *cubes, "-o", work / "linear.tfm"),
+        ),
+    }
+    rows: list[list[object]] = []
+    for name, (compute, command) in steps.items():
+        compute()  # loads the kernels
+        started = time.process_time()
+        compute()
+        seconds, cost = time.process_time() - started, regqa(*command)
+        rows.append([name, f"{seconds:.2f}", f"{cost.cpu_seconds:.1f}", round(cost.megabytes)])
+    cost = regqa("register", *full, "-o", work / "pair.npz")
+    rows.append(["register, 512×512×300", "", f"{cost.cpu_seconds:.1f}", round(cost.megabytes)])
+    print_table(["step", "CPU s, scans in memory", "CPU s, whole command", "peak MB"], rows)
+    size = (work / "pair.npz").stat().st_size
+    print(f"The pair file takes {size / 1e6:.1f} MB, 1/{512 * 512 * 300 * 12 // size} of a float32 field.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,126 @@
+import os
+import re
+import shlex
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from regqa.cli import cli
+from regqa.cli.cohorts import _parse_minutes
+from tests.commands import REGQA, refusal, regqa
+from tests.phantoms import ROOT, SAMPLES
+from tests.tools import need
+
+
+def test_help_loads_no_numerical_library():
+    imports = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "regqa", "run", "--help"], capture_output=True, text=True, check=True
+    ).stderr
+    assert "click" in imports
+    assert not re.search("numpy|numba|nibabel", imports)
+
+
+def test_every_command_and_option_is_in_the_manual():
+    manual = (ROOT / "docs/commands.md").read_text()
+    for name, command in cli.commands.items():
+        assert f"regqa {name} " in manual
+        assert all(
+            max(parameter.opts, key=len) in manual
+            for parameter in command.params
+            if parameter.param_type_name == "option"
+        )
+        assert "..." not in regqa("--help").split(f"\n  {name} ")[1].splitlines()[0]
+
+
+def test_the_readmes_commands_run(finished, tmp_path, monkeypatch):
+    (tmp_path / "sample_data").mkdir()
+    rows = [f"s{n},{finished}/images/s{n}.nii.gz,{finished}/labels/s{n}.nii.gz" for n in range(3)] + [
+        f"s7,{finished}/images/s7.nii.gz,"
+    ]
+    (tmp_path / "sample_data/cohort.csv").write_text("\n".join(["id,image,labels", *rows]))
+    (tmp_path / "sample_data/images").symlink_to(SAMPLES / "images")
+    monkeypatch.chdir(tmp_path)
+    commands = re.findall(r"^regqa (.+?)(?: +#.*)?$", (ROOT / "README.md").read_text(), re.MULTILINE)
+    assert len(commands) >= 3
+    for command in commands:
+        regqa(*shlex.split(command))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("run", "gone", "-o", "out"),
+        ("localize", "gone", "-o", "b.csv"),
+        ("register", "gone", "gone", "-o", "p.npz"),
+        ("estimate-dice", "gone", "-o", "d.csv"),
+        ("select-atlas", "gone", "-o", "s.csv"),
+        ("export-transform", "gone", "-o", "f.nii"),
+        ("status", "gone"),
+    ],
+)
+def test_a_missing_file_gets_one_line_and_nothing_is_written(tmp_path, monkeypatch, arguments):
+    monkeypatch.chdir(tmp_path)
+    (line,) = refusal(*arguments)
+    assert line.startswith("Error: gone: ")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "minutes"), [("90", 90), ("5:30", 6), ("2:00:00", 120), ("1-12", 2160), ("1-0:30", 1470)]
+)
+def test_slurms_time_formats(text, minutes):
+    assert _parse_minutes(None, None, text) == minutes
+
+
+def test_a_log_gets_plain_lines_and_a_terminal_a_bar(finished):
+    assert subprocess.run([*REGQA, "check", finished], capture_output=True).stderr.startswith(
+        b"Checking scans: 8 of 8 in"
+    )
+    ours, theirs = os.openpty()
+    subprocess.run(
+        [*REGQA, "check", finished],
+        stderr=theirs,
+        env=os.environ | {"TQDM_NCOLS": "80", "TQDM_NROWS": "24"},
+        check=True,
+    )
+    assert b"100%|" in os.read(ours, 10_000)
+
+
+def test_the_wheel_works_from_any_folder_and_writes_nothing_into_itself(tmp_path):
+    """Two jobs start at once on an empty compile cache."""
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path], cwd=ROOT, check=True
+    )
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        assert {"regqa/organs/torso-forest.npz", "regqa/pipeline/templates/report.js"} < set(wheel.namelist())
+    installed = sorted((tmp_path / "site").rglob("*"))
+    settings = {
+        "PYTHONPATH": str(tmp_path / "site"),
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "NUMBA_CACHE_DIR": str(tmp_path / "cache"),
+    }
+    command = [*REGQA, "localize", SAMPLES / "images/torso_00.nii.gz", "-o"]
+    jobs = [
+        subprocess.Popen([*command, f"{number}.csv"], cwd=tmp_path, env=os.environ | settings) for number in range(2)
+    ]
+    assert [job.wait() for job in jobs] == [0, 0]
+    subprocess.run([*command, "2.csv"], cwd=tmp_path, env=os.environ | settings, check=True)
+    assert len({(tmp_path / f"{number}.csv").read_text() for number in range(3)}) == 1
+    assert sorted((tmp_path / "site").rglob("*")) == installed
+    assert list((tmp_path / "cache").rglob("*.nbc"))
+
+
+def test_the_example_makefile(study, finished):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(
+        [need("make"), "-f", ROOT / "scripts/example.mk", "-j", "3", "COHORT=.", "OUT=made", "SHARDS=3"],
+        cwd=study,
+        env=os.environ | {"PATH": path},
+        check=True,
+    )
+    assert (study / "made/dice.csv").read_bytes() == (finished / "out/dice.csv").read_bytes()
+    assert (study / "made/report.html").exists()

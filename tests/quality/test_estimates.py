@@ -1,0 +1,253 @@
+import shutil
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from regqa.io.loop_tables import Evidence, read_loops
+from regqa.pipeline.single import warp
+from regqa.quality.calibration import calibrate
+from regqa.quality.estimation import estimate_calibrated
+from regqa.quality.scoring import score
+from tests.commands import regqa, rows_of
+from tests.phantoms import make_head, mean_overlap, save, voxels_of
+
+
+def carried(study, atlas, target, scratch, out="out"):
+    warp(
+        study / f"truth/{atlas}.nii.gz",
+        study / f"{out}/pairs/{atlas}/{target}.npz",
+        study / f"images/{target}.nii.gz",
+        scratch / "w.nii",
+        labels=True,
+    )
+    return voxels_of(scratch / "w.nii")
+
+
+def overall(study, out="out"):
+    return [row for row in rows_of(study / out / "dice.csv") if row["label"] == "all"]
+
+
+def test_estimates_are_near_the_truth_and_inside_their_intervals(finished, tmp_path):
+    rows = overall(finished)
+    assert [(row["atlas"], row["target"]) for row in rows] == [
+        (f"s{atlas}", f"s{target}") for target in (5, 6, 7) for atlas in range(5)
+    ]
+    true = np.array(
+        [
+            mean_overlap(
+                carried(finished, row["atlas"], row["target"], tmp_path),
+                voxels_of(finished / f"truth/{row['target']}.nii.gz"),
+            )
+            for row in rows
+        ]
+    )
+    dice, low, high = np.array([[float(row[name]) for name in ("dice", "low", "high")] for row in rows]).T
+    assert np.abs(dice - true).mean() < 0.01
+    assert np.mean((low <= true) & (true <= high)) >= 0.7
+    assert (high - low).max() < 0.08
+    assert not any(row["flag"] for row in rows)
+
+
+def test_selection_ranks_by_the_estimate(finished, tmp_path):
+    regqa("select-atlas", finished / "out/dice.csv", "-o", tmp_path / "s.csv", "--top", 2)
+    for target in ("s5", "s6", "s7"):
+        best = sorted(
+            (row for row in overall(finished) if row["target"] == target), key=lambda row: -float(row["dice"])
+        )[:2]
+        chosen = [row for row in rows_of(tmp_path / "s.csv") if row["target"] == target]
+        assert [(row["rank"], row["atlas"], row["low"]) for row in chosen] == [
+            (str(rank), row["atlas"], row["low"]) for rank, row in enumerate(best, 1)
+        ]
+
+
+@pytest.mark.parametrize("method", ["opt-mul", "opt-add", "alg-mul", "alg-add"])
+def test_loop_methods_need_only_the_four_arrays_and_give_no_interval(finished, tmp_path, method):
+    table = np.load(finished / "out/loops.npz")
+    np.savez(tmp_path / "bare.npz", **{name: table[name] for name in ("ids", "labels", "loops", "loop_dice")})
+    regqa("estimate-dice", tmp_path / "bare.npz", "-o", tmp_path / "d.csv", "--method", method)
+    rows = rows_of(tmp_path / "d.csv")
+    assert [row["label"] for row in rows] == ["1", "2", "all"] * 15
+    assert {row["low"] + row["high"] for row in rows} == {""}
+    assert float(rows[2]["dice"]) == pytest.approx((float(rows[0]["dice"]) + float(rows[1]["dice"])) / 2, abs=1e-6)
+
+
+def simulated_evidence(rng, atlases, targets):
+    pairs = np.array([(atlas, scan) for scan in range(atlases + targets) for atlas in range(atlases) if atlas != scan])
+    vote = rng.normal(0.8, 0.04, (len(pairs), 1))
+    true = vote - 0.05 + rng.normal(0, 0.02, (atlases + targets, 1))[pairs[:, 1]] + rng.normal(0, 0.015, vote.shape)
+    values = np.stack([vote, vote + 0.05, *np.full((3, *vote.shape), 0.85)], axis=-1)
+    everything = np.ones(vote.shape, bool)
+    fitted = calibrate(
+        Evidence(pairs, values, np.where(pairs[:, 1:] < atlases, true, np.nan)), vote, everything, everything
+    )
+    new = pairs[:, 1] >= atlases
+    return np.mean(np.abs(fitted.dice - true)[new] <= fitted.margin[new]), fitted.margin[new].mean()
+
+
+def test_intervals_cover_errors_that_are_shared_within_a_target_and_widen_with_few_atlases():
+    rng = np.random.default_rng(0)
+    few, many = (np.mean([simulated_evidence(rng, atlases, 20) for _ in range(40)], axis=0) for atlases in (4, 12))
+    assert 0.85 < few[0] < 0.98
+    assert 0.85 < many[0] < 0.96
+    assert few[1] > 1.15 * many[1]
+
+
+def test_too_few_atlases_give_an_estimate_but_no_interval(study, finished):
+    assert "too few atlases to calibrate" in regqa("run", study, "-o", study / "out", "--atlases", "s0,s1")
+    rows = overall(study)
+    assert {row["low"] + row["high"] for row in rows} == {""}
+    assert all(0.7 < float(row["dice"]) < 0.98 for row in rows)
+
+
+def test_a_targets_own_labels_reach_neither_its_estimate_nor_its_segmentation(study, finished):
+    save(study / "labels/s6.nii.gz", voxels_of(study / "truth/s2.nii.gz"))
+    regqa("run", study, "-o", study / "other", "--atlases", "s0,s1,s2,s3,s4")
+    for name in ("dice.csv", "segmentations/s6.nii.gz", "pairs/s0/s6.npz"):
+        assert (study / "other" / name).read_bytes() == (finished / "out" / name).read_bytes()
+
+
+def test_a_held_out_atlas_is_estimated_without_its_true_dice(finished):
+    table = read_loops(finished / "out/loops.npz")
+    before, own = estimate_calibrated(table).dice, table.evidence.pairs[:, 1] == 2
+    table.evidence.true_dice[own] -= 0.03
+    table.loop_dice[table.loops[:, 0] == 2] *= 0.999
+    after = estimate_calibrated(table).dice
+    np.testing.assert_allclose(after[own], before[own], atol=2e-4)
+    assert np.abs(after - before)[~own].max() > 1e-3
+
+
+def test_gross_failures_score_low_and_are_flagged(study):
+    rng = np.random.default_rng(0)
+    save(study / "images/flipped.nii.gz", make_head(20)[0][:, ::-1, ::-1])
+    save(study / "images/noise.nii.gz", make_head(21)[0] + rng.normal(0, 900, (30, 34, 28)).astype(np.float32))
+    save(study / "images/other.nii.gz", make_head(22, anatomy=5)[0][::-1].transpose(1, 0, 2))
+    assert "flipped, noise, other: does not look like the atlases" in regqa("run", study, "-o", study / "out")
+    sound, ruined = ([row for row in overall(study) if row["target"].startswith("s") == kind] for kind in (True, False))
+    assert max(float(row["dice"]) for row in ruined) < min(float(row["dice"]) for row in sound) - 0.1
+    assert all(row["flag"] for row in ruined)
+    assert not any(row["flag"] for row in sound)
+    assert all(
+        row["flag"] and float(row["dice"]) < 0.5
+        for row in rows_of(study / "out/segmentations/volumes.csv")
+        if not row["target"].startswith("s")
+    )
+
+
+@pytest.mark.parametrize("atlases", ["s0", "s0,s1,s2,s3,s4"])
+def test_identity_transforms_close_every_loop_and_still_score_badly(study, atlases):
+    sitk.WriteTransform(sitk.AffineTransform(3), study / "same.tfm")
+    rows = [f"s{moving},s{fixed},itk,same.tfm" for moving in range(8) for fixed in range(8) if moving != fixed]
+    (study / "t.csv").write_text("\n".join(["moving,fixed,tool,files", *rows]))
+    regqa("import-transforms", study, study / "t.csv", "-o", study / "same/pairs")
+    regqa("compose-loops", study, study / "same/pairs", "-o", study / "same/loops.npz", "--atlases", atlases)
+    regqa("estimate-dice", study / "same/loops.npz", "-o", study / "same/dice.csv")
+    assert np.load(study / "same/loops.npz")["loop_dice"].min() == 1
+    true = [
+        mean_overlap(*(voxels_of(study / f"truth/{row[name]}.nii.gz") for name in ("atlas", "target")))
+        for row in overall(study, "same")
+    ]
+    assert np.mean([float(row["dice"]) for row in overall(study, "same")]) < np.mean(true) + 0.08
+
+
+@pytest.mark.parametrize(
+    "spoil", [lambda labels: np.roll(labels, 3, axis=1), lambda labels: (3 - labels) % 3], ids=["shifted", "swapped"]
+)
+def test_an_atlas_with_wrong_labels_is_named_and_outvoted(study, spoil):
+    save(study / "labels/s3.nii.gz", spoil(voxels_of(study / "truth/s3.nii.gz")))
+    output = regqa("run", study, "-o", study / "out")
+    assert [line for line in output.splitlines() if "Warning" in line] == [
+        "Warning: atlas s3: label 1, 2 disagrees with the other atlases'; is it shifted or swapped?"
+    ]
+    assert all(bool(row["flag"]) == (row["atlas"] == "s3") == (float(row["dice"]) < 0.8) for row in overall(study))
+    assert mean_overlap(voxels_of(study / "out/segmentations/s6.nii.gz"), voxels_of(study / "truth/s6.nii.gz")) > 0.9
+
+
+def test_an_atlas_that_lacks_a_label_abstains_on_it(study):
+    save(study / "labels/s3.nii.gz", (voxels_of(study / "truth/s3.nii.gz") == 1).astype(np.uint8))
+    regqa("run", study, "-o", study / "out")
+    rows = {
+        row["label"]: row for row in rows_of(study / "out/dice.csv") if (row["atlas"], row["target"]) == ("s3", "s6")
+    }
+    assert float(rows["1"]["dice"]) > 0.85
+    assert (rows["2"]["dice"], rows["2"]["flag"]) == ("0.0", "the atlas lacks this label")
+    assert mean_overlap(voxels_of(study / "out/segmentations/s6.nii.gz"), voxels_of(study / "truth/s6.nii.gz")) > 0.9
+
+
+def test_each_fusion_against_a_plain_one(finished, tmp_path):
+    for fusion in ("best", "majority"):
+        regqa(
+            "segment",
+            finished,
+            finished / "out/pairs",
+            finished / "out/dice.csv",
+            "-o",
+            tmp_path / fusion,
+            "--fusion",
+            fusion,
+        )
+    shutil.copytree(finished / "out/segmentations", tmp_path / "weighted")
+    gains = []
+    for row in rows_of(finished / "out/selection.csv"):
+        target, truth = row["target"], voxels_of(finished / f"truth/{row['target']}.nii.gz")
+        each = {f"s{atlas}": carried(finished, f"s{atlas}", target, tmp_path) for atlas in range(5)}
+        fused = {
+            fusion: voxels_of(tmp_path / fusion / f"{target}.nii.gz") for fusion in ("best", "majority", "weighted")
+        }
+        assert np.array_equal(fused["best"], each[row["atlas"]])
+        assert np.array_equal(
+            fused["majority"],
+            np.argmax([sum(labels == value for labels in each.values()) for value in range(3)], axis=0),
+        )
+        gains.append(
+            mean_overlap(fused["weighted"], truth) - max(mean_overlap(labels, truth) for labels in each.values())
+        )
+        volumes = [row for row in rows_of(tmp_path / "weighted/volumes.csv") if row["target"] == target]
+        assert [float(row["volume_ml"]) for row in volumes] == pytest.approx(
+            [(fused["weighted"] == value).sum() * 3.75e-3 for value in (1, 2)], abs=1e-3
+        )
+        assert np.mean([float(row["dice"]) for row in volumes]) == pytest.approx(
+            mean_overlap(fused["weighted"], truth), abs=0.02
+        )
+    assert np.mean(gains) > 0
+
+
+def test_scores_of_a_worked_example():
+    true, dice = np.array([[0.9, 0.8, 0.7], [0.5, 0.6, 0.4]]), np.array([[0.7, 0.9, 0.6], [0.5, 0.7, 0.3]])
+    scores = score(true, dice, dice - 0.15, dice + 0.15)
+    assert scores.pearson_r == pytest.approx(np.corrcoef(true.ravel(), dice.ravel())[0, 1])
+    assert scores[2:] == pytest.approx((0.05, 0.25, 0.1, 5 / 6))
+
+
+def test_evaluate_covers_every_method_and_matches_a_real_run(study, finished):
+    shutil.copytree(study / "truth", study / "labels", dirs_exist_ok=True)
+    regqa("evaluate", study, study / "out/pairs", "-o", study / "evaluation", "--splits", 2)
+    rows = rows_of(study / "evaluation/splits.csv")
+    assert len({row["method"] for row in rows}) == 9
+    assert {(row["atlases"], row["targets"]) for row in rows} == {
+        ("3", "1"),
+        ("3", "3"),
+        ("3", "5"),
+        ("5", "1"),
+        ("5", "2"),
+        ("5", "3"),
+    }
+    assert (study / "evaluation/by-atlases.png").stat().st_size > 10_000
+
+    atlases = np.sort(np.random.default_rng(0).permutation(8)[:5])
+    regqa("run", study, "-o", study / "out", "--atlases", ",".join(f"s{atlas}" for atlas in atlases))
+    errors = [
+        abs(
+            float(row["dice"])
+            - mean_overlap(
+                carried(study, row["atlas"], row["target"], study), voxels_of(study / f"truth/{row['target']}.nii.gz")
+            )
+        )
+        for row in overall(study)
+    ]
+    (split,) = (
+        row
+        for row in rows
+        if (row["method"], row["atlases"], row["targets"], row["seed"]) == ("calibrated", "5", "3", "0")
+    )
+    assert float(split["mean_absolute_error"]) == pytest.approx(np.mean(errors), abs=2e-5)
