@@ -37,6 +37,18 @@ def grey_curve(source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, floa
     return curve / max(np.sqrt(explained), 0.25) + target.mean(), explained
 
 
+def texture_ratio(first: np.ndarray, second: np.ndarray, judged: np.ndarray) -> float:
+    """How much more grey differs between neighbouring voxels in the first image than in the second, typically."""
+    stride, row = first.size // 5_000 | 1, first.shape[2]
+    places = np.flatnonzero(judged.ravel()[:-row:stride]) * stride
+    if len(places) < 50:
+        return 1.0
+    first_step, second_step = (
+        np.median(np.abs(flat[places + row] - flat[places])) for flat in (first.ravel(), second.ravel())
+    )
+    return float(np.clip((first_step + 1e-3) / (second_step + 1e-3), 1 / 4, 4))
+
+
 def apply_curve(grey: np.ndarray, curve: np.ndarray) -> np.ndarray:
     """Map grey in [0, 1] through a curve given at even steps."""
     return _apply_curve(grey.reshape(-1), curve.astype(np.float32)).reshape(grey.shape)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from regqa.core.image import Grid, Image
-from regqa.core.resample import sample_intensities, within
+from regqa.core.resample import box_mean, sample_intensities, within
 from regqa.core.transform import Transform, trace
-from regqa.register.contrast import apply_curve, grey_curve, local_correlation, paired_greys
+from regqa.register.contrast import apply_curve, grey_curve, local_correlation, paired_greys, texture_ratio
 from regqa.register.descriptors import describe
 from regqa.register.discrete import choose_shifts
 from regqa.register.folding import unfold
@@ -17,6 +17,8 @@ _MAX_COSTS = 8_000_000  # nodes times shifts; a level that would need more searc
 _STIFFNESS = {2: 9.0, 3: 1.6}  # on the finest level, by dimension
 _STIFFENING = 1.3  # for each coarser level
 _FINE_STEPS, _COARSE_STEPS = 3, 6
+# A strong bias field takes up a scan's range of grey and leaves its texture faint. Past this ratio, both are evened out.
+_UNLIKE_TEXTURE = 1.6
 _VOXELS_PER_NODE = np.float32(2)
 _LEVELS_WITH_GREY = 2  # on coarser ones the scans lie too far apart to learn how their greys relate
 
@@ -69,19 +71,23 @@ def _describe_pair(
     """Both scans' descriptors on the fixed level's grid and in one contrast, and where the scans overlap."""
     grey = fixed.levels[level].voxels
     warped, overlap = _warp(fixed.levels[level], moving, transform)
+    ratio = texture_ratio(grey, warped, overlap & is_content(grey, fixed.background))
+    unlike = max(ratio, 1 / ratio) > _UNLIKE_TEXTURE
     fixed_matched = moving_matched = None
     if level < _LEVELS_WITH_GREY:
         fixed_greys, moving_greys = paired_greys(grey, warped, overlap)
         to_fixed, fixed_explained = grey_curve(moving_greys, fixed_greys)
         to_moving, moving_explained = grey_curve(fixed_greys, moving_greys)
-        if 1 - moving_explained < 0.88 * (1 - fixed_explained):
+        if not unlike and 1 - moving_explained < 0.88 * (1 - fixed_explained):
             # The moving scan shows in one grey tissues that the fixed scan tells apart, so redraw the fixed one.
             redrawn = apply_curve(grey, to_moving)
             return describe(redrawn, redrawn), describe(warped, warped), overlap
         fixed_matched, moving_matched = grey, apply_curve(warped, to_fixed)
+        if unlike:
+            moving_matched += box_mean(box_mean(grey - moving_matched, 8), 8)
     if ("descriptors", level) not in fixed.memo:
         fixed.memo["descriptors", level] = describe(grey, fixed_matched)
-    return fixed.memo["descriptors", level], describe(warped, moving_matched), overlap
+    return fixed.memo["descriptors", level], describe(warped * ratio if unlike else warped, moving_matched), overlap
 
 
 def _composed(earlier: Transform, control: Grid, field: np.ndarray) -> np.ndarray:

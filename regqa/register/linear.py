@@ -60,7 +60,7 @@ def organ_shift(fixed: Boxes, moving: Boxes) -> np.ndarray:
 
 def share_anatomy(organs: tuple[Boxes, Boxes], fixed: Grid, moving: Grid) -> bool:
     """Whether both scans show some organ, or else the same stretch of body between organs."""
-    if np.minimum(organs[0].in_view, organs[1].in_view).max() > 0.35:
+    if np.minimum(organs[0].in_view, organs[1].in_view).max() > 0.5:
         return True
     fixed_heights, moving_heights = fixed.corners()[:, 2] + organ_shift(*organs)[2], moving.corners()[:, 2]
     common = min(fixed_heights.max(), moving_heights.max()) - max(fixed_heights.min(), moving_heights.min())
