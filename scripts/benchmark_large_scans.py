@@ -37,7 +37,7 @@ def main(scans: tuple[Path, Path], work: Path) -> None:
     steps = {
         "localize, 256³": (lambda: localize(read[0][0], forest), ("localize", cubes[0], "-o", work / "boxes.csv")),
         "register-linear, 256³": (
-            lambda: align(*(PreparedScan.of(*scan, forest) for scan in read)),
+            lambda: align(PreparedScan.of(*read[0], forest), PreparedScan.of(*read[1], forest)),
             ("register-linear", *cubes, "-o", work / "linear.tfm"),
         ),
     }

@@ -42,10 +42,9 @@ def open_archive(path: PathLike, kind: str, only: Collection[str] | None = None)
     try:
         with zipfile.ZipFile(path) as archive:
             members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-            if sum(member.file_size for member in members.values()) > min(
-                MAX_ARCHIVE_BYTES, os.path.getsize(path) * BEST_DEFLATE_RATIO
-            ):
-                raise ValueError("it claims more than it can hold")
+            claimed = sum(member.file_size for member in members.values())
+            require(claimed <= os.path.getsize(path) * BEST_DEFLATE_RATIO, "it claims more than it can hold")
+            require(claimed <= MAX_ARCHIVE_BYTES, f"it claims more than the limit of {MAX_ARCHIVE_BYTES >> 30} GB")
             header: dict[str, Any] = {
                 name: _read_member(archive, members[name]).item()
                 for name in ("kind", "format_version")

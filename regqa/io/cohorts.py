@@ -18,7 +18,6 @@ from regqa.io.tables import read_table
 MAX_SCANS = 100_000
 PLAN_NAME = "plan.json"  # lies in the pairs folder beside the scans' folders, so no id may take it
 _MAX_ID_BYTES = 200
-_CHANNEL = re.compile(r"(.+)_(\d{4})")
 
 
 @dataclass(frozen=True)
@@ -129,16 +128,8 @@ def _read_folder(root: Path) -> Cohort:
     images, labels = named_files("images", "imagestr", "imagests"), named_files("labels", "labelstr")
     if not images:
         return _read_totalsegmentator(root, list(folders.values()))
-    names = {name for name, _ in images}
-    channels = [_CHANNEL.fullmatch(name) for name, _ in images]
-    if (
-        all(match and f"{match[1]}_0000" in names for match in channels)
-        and not any(name in names for name, _ in labels)
-        and (labels or "images" not in folders)
-    ):
-        images = [
-            (match[1], path) for match, (_, path) in zip(channels, images, strict=True) if match and match[2] == "0000"
-        ]
+    if labels or "images" not in folders:
+        images = _first_channels(images, {name for name, _ in labels})
     by_name: dict[str, Path] = {}
     problems, known = [], {name.casefold() for name, _ in images}
     for name, path in labels:
@@ -148,6 +139,14 @@ def _read_folder(root: Path) -> Cohort:
             problems.append(f"{path}: is a second label map for {name!r}")
     scans = [Scan(name, path, by_name.get(name.casefold())) for name, path in sorted(images)]
     return Cohort(root, scans, _label_names(root / "dataset.json"), problems)
+
+
+def _first_channels(images: list[tuple[str, Path]], labelled: set[str]) -> list[tuple[str, Path]]:
+    """nnU-Net adds `_0000` and so on to a scan's id. If label maps carry such numbers too, they are part of the ids."""
+    names = {name for name, _ in images}
+    if names & labelled or not all(re.search(r"_\d{4}$", name) and f"{name[:-4]}0000" in names for name in names):
+        return images
+    return [(name.removesuffix("_0000"), path) for name, path in images if name.endswith("_0000")]
 
 
 def _read_totalsegmentator(root: Path, folders: list[Path]) -> Cohort:

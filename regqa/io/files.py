@@ -82,6 +82,11 @@ def fingerprint(*parts: object) -> str:
     return digest.hexdigest()[:32]
 
 
+def short_fingerprint(*parts: object) -> str:
+    """For a table's cell. The letter keeps a spreadsheet from reading it as a number."""
+    return f"f{fingerprint(*parts)[:15]}"
+
+
 def file_fingerprint(path: PathLike) -> str:
     try:
         with open(path, "rb") as stream:

@@ -1,6 +1,6 @@
 """loops.npz: the Dice of every loop, and the other evidence on each atlas's registration onto each scan."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -16,6 +16,10 @@ class Evidence:
     pairs: np.ndarray  # (p, 2): atlas and scan
     values: np.ndarray  # (p, labels, len(EVIDENCE)); NaN where the atlas lacks the label
     true_dice: np.ndarray  # (p, labels); NaN unless the scan is an atlas too
+
+    @classmethod
+    def joined(cls, parts: list["Evidence"]) -> "Evidence":
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.values[..., EVIDENCE.index(name)].astype(float)

@@ -41,11 +41,8 @@ def vary(example: Example, rng: np.random.Generator) -> Example:
 
 def random_view(shape: tuple[int, ...], rng: np.random.Generator) -> tuple[slice, ...]:
     """Often a shorter stretch of the body, and sometimes a narrower field of view."""
-    length = (
-        int(rng.integers(min(int(_SHORTEST_VIEW / SPACING), shape[2]), shape[2] + 1))
-        if rng.random() < 0.65
-        else shape[2]
-    )
+    shortest = min(int(_SHORTEST_VIEW / SPACING), shape[2])
+    length = int(rng.integers(shortest, shape[2] + 1)) if rng.random() < 0.65 else shape[2]
     first = int(np.clip(rng.integers(-length // 3, shape[2] - length + length // 3 + 1), 0, shape[2] - length))
     trims = (rng.random((2, 2)) * 0.12 * np.array(shape[:2])[:, None] * (rng.random() < 0.3)).astype(int)
     return (
@@ -65,11 +62,8 @@ def _damage(voxels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         x, y, z = (rng.uniform([0.2, 0.3, 0], [0.7, 0.6, 0.8]) * voxels.shape).astype(int)
         voxels[x : x + 6, y : y + 6, z : z + int(rng.integers(4, 25))] = HU_RANGE[1]
     if rng.random() < 0.1:
-        voxels[
-            slice(width // 2) if rng.random() < 0.5 else slice(width // 2, None),
-            :,
-            : int(height * rng.uniform(0.05, 0.3)),
-        ] = HU_RANGE[0]
+        side = slice(width // 2) if rng.random() < 0.5 else slice(width // 2, None)
+        voxels[side, :, : int(height * rng.uniform(0.05, 0.3))] = HU_RANGE[0]
     return voxels
 
 

@@ -15,7 +15,7 @@ _WIDE_VOTERS = 800
 _FACE_VOTERS = 200
 _FACE_ROUNDS = 2
 _MIN_VOTERS = 30
-_STRANGEST = 2.3
+_STRANGEST = 2.3  # real torsos stay under 1.7 even with a leg missing, and heads pass 3.2
 
 
 class NoOrgans(Exception):
@@ -50,7 +50,20 @@ def strangeness(appearance: Appearance, votes: Votes, forest: Forest) -> float:
 
 
 def vote(appearance: Appearance, forest: Forest) -> Votes:
-    rng = np.random.default_rng(0)
+    first_faces, first_sd = _vote_on_organs(appearance, forest)
+    faces, sd, rng = first_faces.copy(), first_sd.copy(), np.random.default_rng(0)
+    for _ in range(_FACE_ROUNDS):
+        for organ, face in np.ndindex(faces.shape):
+            voters = appearance.voxels_at(points_near_face(faces[organ], face, rng.random((_FACE_VOTERS, 3))))
+            if len(voters) >= _MIN_VOTERS:
+                first = float(first_faces[organ, face]), float(first_sd[organ, face])
+                faces[organ, face], sd[organ, face] = _vote_on_face(appearance, forest, organ, face, voters, *first)
+    faces[:, 1::2] = np.maximum(faces[:, 1::2], faces[:, 0::2] + 1)
+    surest = np.sort(first_sd.mean(axis=1))[: max(1, len(sd) // 4)]
+    return Votes(faces, sd, float(surest.mean()))
+
+
+def _vote_on_organs(appearance: Appearance, forest: Forest) -> tuple[np.ndarray, np.ndarray]:
     body = np.argwhere(appearance.body)
     if len(body) < _MIN_VOTERS:
         raise NoOrgans("it shows too little tissue")
@@ -60,26 +73,18 @@ def vote(appearance: Appearance, forest: Forest) -> Votes:
     for organ in range(len(forest.organs)):
         offsets, variances = forest.by_organ.predict(organ, appearance, voters, forest.wide_probes)
         faces[organ], sd[organ] = _poll(positions + offsets, variances, share=0.1)
-    doubt = float(np.sort(sd.mean(axis=1))[: max(1, len(sd) // 4)].mean())
-    first_faces, first_sd = faces.copy(), sd.copy()
-    for _ in range(_FACE_ROUNDS):
-        for organ, face in np.ndindex(faces.shape):
-            voters = appearance.voxels_at(points_near_face(faces[organ], face, rng.random((_FACE_VOTERS, 3))))
-            if len(voters) >= _MIN_VOTERS:
-                offsets, variances = forest.by_face.predict(organ * 6 + face, appearance, voters, forest.near_probes)
-                (near,), (near_sd,) = _poll(
-                    appearance.positions(voters)[:, [face // 2]] + offsets, variances, share=0.2
-                )
-                # The first pass keeps its say where the second is unsure, or sees only part of the face.
-                trust = 1 / (1 + 0.3 * (near_sd / first_sd[organ, face]) ** 2 * (_FACE_VOTERS / len(voters)) ** 2)
-                faces[organ, face] = trust * near + (1 - trust) * first_faces[organ, face]
-                sd[organ, face] = np.sqrt(
-                    trust * near_sd**2
-                    + (1 - trust) * first_sd[organ, face] ** 2
-                    + trust * (1 - trust) * (near - first_faces[organ, face]) ** 2
-                )
-    faces[:, 1::2] = np.maximum(faces[:, 1::2], faces[:, 0::2] + 1)
-    return Votes(faces, sd, doubt)
+    return faces, sd
+
+
+def _vote_on_face(
+    appearance: Appearance, forest: Forest, organ: int, face: int, voters: np.ndarray, first: float, first_sd: float
+) -> tuple[float, float]:
+    """A mixture of both passes: the first keeps its say where the second is unsure, or sees only part of the face."""
+    offsets, variances = forest.by_face.predict(organ * 6 + face, appearance, voters, forest.near_probes)
+    (near,), (near_sd,) = _poll(appearance.positions(voters)[:, [face // 2]] + offsets, variances, share=0.2)
+    trust = 1 / (1 + 0.3 * (near_sd / first_sd) ** 2 * (_FACE_VOTERS / len(voters)) ** 2)
+    variance = trust * near_sd**2 + (1 - trust) * first_sd**2 + trust * (1 - trust) * (near - first) ** 2
+    return trust * near + (1 - trust) * first, np.sqrt(variance)
 
 
 def points_near_face(box: np.ndarray, face: int, unit_points: np.ndarray, reach: float = FACE_REACH) -> np.ndarray:

@@ -16,7 +16,9 @@ from regqa.organs.forest import Forest, Trees
 from regqa.organs.localize import FACE_REACH, NoOrgans, points_near_face, share_in_view, vote
 
 HELD_OUT_SHARE = 0.2
-_COVERED_BY_TWO_SD = 94
+_COVERED_BY_TWO_SD = 94  # percent
+
+Samples = tuple[np.ndarray, np.ndarray]  # voxels' features, and their offsets to faces
 
 
 @dataclass(frozen=True)
@@ -97,9 +99,8 @@ def _complete_cut_faces(examples: list[Example]) -> list[Example]:
     faces, cut = np.array([example.faces for example in examples]), np.array([example.cut for example in examples])
     sizes = faces[..., 1::2] - faces[..., 0::2]
     cut_faces = cut[..., 0::2].astype(int) + cut[..., 1::2]
-    missing = np.nan_to_num(mean_present(np.where(cut_faces, np.nan, sizes), axis=0) - sizes).clip(0) / cut_faces.clip(
-        1
-    )
+    usual = mean_present(np.where(cut_faces, np.nan, sizes), axis=0)
+    missing = np.nan_to_num(usual - sizes).clip(0) / cut_faces.clip(1)
     faces += np.where(cut, missing.repeat(2, axis=2) * np.tile([-1, 1], 3), 0)
     return [replace(example, faces=completed) for example, completed in zip(examples, faces, strict=True)]
 
@@ -119,72 +120,73 @@ def _grow_organ(
     showing = [example for example in variations if np.isfinite(example.faces[organ, 0])]
     never_whole = np.all([example.cut[organ] for example in showing], axis=0)
     boost = min(3.0, len(variations) / len(showing)) * min(1.0, effort.most_variations / len(variations))
-    wide, near = [], [[] for _ in range(6)]  # type: ignore[var-annotated]
+    wide: list[Samples] = []
+    near: list[list[Samples]] = [[] for _ in range(6)]
     for example in showing:
         appearance, box = _appearance(example.coarse), example.faces[organ]
-        body = np.argwhere(appearance.body)
-        if len(body):
-            # Voxels near the organ cast the votes that count, so they get most of the examples.
-            candidates = body[rng.integers(len(body), size=4 * max(1, int(effort.organ_voters * boost)))]
-            distances = np.linalg.norm(appearance.positions(candidates) - (box[0::2] + box[1::2]) / 2, axis=1)
-            voters = candidates[np.argsort(distances * rng.random(len(candidates)) ** 0.5)[: len(candidates) // 4]]
-            wide.append((appearance.features(voters, probes[0]), box - appearance.positions(voters).repeat(2, axis=1)))
-        for face in np.flatnonzero(~example.cut[organ] | never_whole):
-            unit_points = rng.random((max(1, int(effort.face_voters * boost)), 3))
-            voters = appearance.voxels_at(
-                points_near_face(
-                    box + rng.normal(0, 8, 6) * (np.arange(6) != face), face, unit_points, 1.6 * FACE_REACH
-                )
-            )
-            near[face].append(
-                (appearance.features(voters, probes[1]), box[face] - appearance.positions(voters)[:, [face // 2]])
-            )
+        if appearance.body.any():
+            wide.append(_organ_samples(appearance, box, probes[0], max(1, int(effort.organ_voters * boost)), rng))
+        for face in np.flatnonzero(~example.cut[organ] | never_whole).tolist():
+            count = max(1, int(effort.face_voters * boost))
+            near[face].append(_face_samples(appearance, box, face, probes[1], count, rng))
     by_face = [_grow_group(samples, effort.face_trees, effort.face_leaf, rng) for samples in near]
     return _grow_group(wide, effort.organ_trees, effort.organ_leaf, rng), Trees.joined(by_face, 6)
 
 
-def _grow_group(
-    samples: list[tuple[np.ndarray, np.ndarray]], count: int, leaf_size: int, rng: np.random.Generator
-) -> Trees:
+def _organ_samples(
+    appearance: Appearance, box: np.ndarray, probes: np.ndarray, count: int, rng: np.random.Generator
+) -> Samples:
+    """Voxels near the organ cast the votes that count, so they give most of the samples."""
+    body = np.argwhere(appearance.body)
+    candidates = body[rng.integers(len(body), size=4 * count)]
+    distances = np.linalg.norm(appearance.positions(candidates) - (box[0::2] + box[1::2]) / 2, axis=1)
+    voters = candidates[np.argsort(distances * rng.random(len(candidates)) ** 0.5)[:count]]
+    return appearance.features(voters, probes), box - appearance.positions(voters).repeat(2, axis=1)
+
+
+def _face_samples(
+    appearance: Appearance, box: np.ndarray, face: int, probes: np.ndarray, count: int, rng: np.random.Generator
+) -> Samples:
+    """The first pass will be off, so the slab is thicker than at voting, and its sides stray."""
+    unit_points = rng.random((count, 3))
+    strayed = box + rng.normal(0, 8, 6) * (np.arange(6) != face)
+    voters = appearance.voxels_at(points_near_face(strayed, face, unit_points, 1.6 * FACE_REACH))
+    return appearance.features(voters, probes), box[face] - appearance.positions(voters)[:, [face // 2]]
+
+
+def _grow_group(samples: list[Samples], count: int, leaf_size: int, rng: np.random.Generator) -> Trees:
     features = np.asfortranarray(np.concatenate([sample[0] for sample in samples])).astype(np.float32)
     offsets = np.concatenate([sample[1] for sample in samples])
     if not len(offsets):  # the face was never in view, so its one leaf knows nothing
-        features, offsets = (
-            np.zeros((2, features.shape[1]), np.float32),
-            np.array([[-999.0], [999.0]]).repeat(offsets.shape[1], axis=1),
-        )
-    trees = []
-    for _ in range(count):
-        model = ExtraTreeRegressor(max_features=0.08, min_samples_leaf=leaf_size, random_state=int(rng.integers(2**31)))
-        tree = model.fit(features, offsets, check_input=False).tree_
-        is_leaf = tree.children_left < 0
-        leaf_row = np.cumsum(is_leaf) - 1
-        rows, mean = leaf_row[tree.apply(features)], tree.value[is_leaf, :, 0]
-        variance = (
-            np.column_stack([np.bincount(rows, column**2) for column in (offsets - mean[rows]).T])
-            / np.bincount(rows)[:, None]
-        )
-        trees.append(
-            Trees(
-                roots=np.zeros((1, 1), np.int32),
-                feature=np.where(is_leaf, -1, tree.feature).astype(np.int16),
-                threshold=tree.threshold.clip(0).astype(np.uint8),
-                link=np.where(is_leaf, leaf_row, tree.children_right),
-                # Half a millimetre is finer than the forest can tell, and rounding to it halves the file.
-                mean=(np.rint(mean * 2) / 2).astype(np.float16),
-                sd=(np.rint(np.sqrt(variance) * 2) / 2).astype(np.float16),
-            )
-        )
-    return Trees.joined(trees, 1)
+        features = np.zeros((2, features.shape[1]), np.float32)
+        offsets = np.array([[-999.0], [999.0]]).repeat(offsets.shape[1], axis=1)
+    return Trees.joined([_grow_tree(features, offsets, leaf_size, int(rng.integers(2**31))) for _ in range(count)], 1)
+
+
+def _grow_tree(features: np.ndarray, offsets: np.ndarray, leaf_size: int, seed: int) -> Trees:
+    model = ExtraTreeRegressor(max_features=0.08, min_samples_leaf=leaf_size, random_state=seed)
+    tree = model.fit(features, offsets, check_input=False).tree_
+    is_leaf = tree.children_left < 0
+    leaf_row = np.cumsum(is_leaf) - 1
+    rows, mean = leaf_row[tree.apply(features)], tree.value[is_leaf, :, 0]
+    squares = np.column_stack([np.bincount(rows, column**2) for column in (offsets - mean[rows]).T])
+    return Trees(
+        roots=np.zeros((1, 1), np.int32),
+        feature=np.where(is_leaf, -1, tree.feature).astype(np.int16),
+        threshold=tree.threshold.clip(0).astype(np.uint8),
+        link=np.where(is_leaf, leaf_row, tree.children_right),
+        # Half a millimetre is finer than the forest can tell, and rounded values compress well.
+        mean=(np.rint(mean * 2) / 2).astype(np.float16),
+        sd=(np.rint(np.sqrt(squares / np.bincount(rows)[:, None]) * 2) / 2).astype(np.float16),
+    )
 
 
 def _measure(forest: Forest, examples: list[Example], rng: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
     """Wall errors, and the forest's fields that come from held-out scans: whole ones, and views cut from them."""
     errors, scores, usual = [np.full((len(forest.organs), 6), np.nan)], [], []
     for example in examples:
-        for view in [example.coarse] + [
-            example.coarse.cropped(random_view(example.coarse.grid.shape, rng)) for _ in range(2)
-        ]:
+        whole = example.coarse
+        for view in [whole, *(whole.cropped(random_view(whole.grid.shape, rng)) for _ in range(2))]:
             appearance = _appearance(view)
             try:
                 votes = vote(appearance, forest)
@@ -194,9 +196,9 @@ def _measure(forest: Forest, examples: list[Example], rng: np.random.Generator) 
             errors.append(np.where(judged, np.abs(votes.faces - example.faces), np.nan))
             scores += (errors[-1] / votes.sd)[judged].tolist()
             usual.append((votes.doubt, appearance.girth))
-    findings = (
-        dict(zip(("usual_doubt", "usual_girth"), np.median(usual, axis=0).tolist(), strict=True)) if usual else {}
-    )
+    findings = {}
+    if usual:
+        findings["usual_doubt"], findings["usual_girth"] = np.median(usual, axis=0).tolist()
     if scores:
         findings["sd_scale"] = max(float(np.percentile(scores, _COVERED_BY_TWO_SD)) / 2, 0.1)
     return mean_present(np.concatenate(errors, axis=1)), findings

@@ -4,7 +4,7 @@ import numpy as np
 
 from regqa.pipeline.plan import Plan
 from regqa.pipeline.survey import Survey
-from regqa.register.pyramid import MAX_WORKING_VOXELS
+from regqa.register.grey import MAX_WORKING_VOXELS
 
 _SECONDS_PER_PAIR, _SECONDS_PER_VOXEL = 0.03, 5e-7
 _BYTES_PER_PAIR, _BYTES_PER_VOXEL = 3000, 0.7

@@ -13,7 +13,7 @@ from pathlib import Path
 from regqa.core.errors import NewerFormatError, RegqaError
 from regqa.core.transform import Transform
 from regqa.io.cohorts import PLAN_NAME
-from regqa.io.files import fingerprint, write_text
+from regqa.io.files import short_fingerprint, write_text
 from regqa.io.pairs import read_pair_fingerprint, read_pair_transform
 from regqa.pipeline.plan import Plan
 from regqa.pipeline.progress import log, some_of
@@ -144,23 +144,12 @@ class Registrations:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of everything that loops and votes depend on. The letter keeps a spreadsheet from reading it as a number."""
-        ids, plan = self.survey.cohort.ids, self.folder.plan
-        labels = [
-            (facts.label_content, facts.label_values if len(self.survey.labels) > 1 else 0)
-            for facts in self.survey.facts
-        ]
-        return (
-            "f"
-            + fingerprint(
-                ids,
-                [plan.keys[name] for name in ids],
-                self.moving_of,
-                sorted(plan.given.items()),
-                labels,
-                self.survey.labels.tolist(),
-            )[:15]
-        )
+        """Of everything that loops and votes depend on."""
+        survey, plan = self.survey, self.folder.plan
+        ids, several = survey.cohort.ids, len(survey.labels) > 1
+        labels = [(facts.label_content, several and facts.label_values) for facts in survey.facts]
+        pairs = [plan.keys[name] for name in ids], self.moving_of, sorted(plan.given.items())
+        return short_fingerprint(ids, pairs, labels, survey.labels.tolist())
 
     @cached_property
     def _moving_sets(self) -> list[set[int]]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +11,11 @@ import numpy as np
 from regqa.core.errors import RegqaError
 from regqa.core.overlap import dice as dice_of
 from regqa.io.estimates import Estimate, read_estimates
-from regqa.io.files import PathLike, file_fingerprint, fingerprint, protect_inputs, sweep_partial
-from regqa.io.images import read_scan, write_image
+from regqa.io.files import PathLike, file_fingerprint, protect_inputs, short_fingerprint, sweep_partial
+from regqa.io.images import read_labels, read_scan, write_image
 from regqa.io.segment_tables import SEGMENT_TABLE, SegmentRow, read_segment_rows, write_segment_rows
-from regqa.pipeline.compose import true_dice
 from regqa.pipeline.estimate import overall_rows
+from regqa.pipeline.measures import true_dice
 from regqa.pipeline.pair_folder import Registrations
 from regqa.pipeline.progress import log, some_of
 from regqa.pipeline.study import Study
@@ -26,6 +26,7 @@ from regqa.quality.fusion import Scores, fuse
 
 NOT_FOUND = "no voxel was given this label"
 _FUSION_VERSION = 1
+_EDITED = "edited"
 _TRIAL_ATLASES = 12
 
 
@@ -37,21 +38,26 @@ class _Segmentation:
     estimates: dict[int, dict[int, list[Estimate]]]  # by target and numbered label, with 0 for the mean; best first
     places: dict[str, int]
     gains: np.ndarray | None = None
+    replaceable: set[str] = field(default_factory=set)  # ids whose files are exactly as an earlier run wrote them
 
     def file(self, target: str) -> Path:
         return self.folder / f"{target}.nii.gz"
 
+    def set_aside(self, target: str) -> None:
+        (self.folder / _EDITED).mkdir(exist_ok=True)
+        self.file(target).replace(self.folder / _EDITED / f"{target}.{self.checksum(target)}.nii.gz")
+
+    def set_aside_files(self) -> list[Path]:
+        return list((self.folder / _EDITED).glob("*.nii.gz"))
+
     def recipe(self, target: int) -> str:
-        return (
-            "r"
-            + fingerprint(_FUSION_VERSION, self.study.registrations.fingerprint, self.fusion, self.estimates[target])[
-                :15
-            ]
+        return short_fingerprint(
+            _FUSION_VERSION, self.study.registrations.fingerprint, self.fusion, self.estimates[target]
         )
 
     def checksum(self, target: str) -> str:
         with suppress(RegqaError):
-            return "c" + file_fingerprint(self.file(target))[:15]
+            return short_fingerprint(file_fingerprint(self.file(target)))
         return ""
 
 
@@ -75,17 +81,19 @@ def segment(
             Study(registrations), Path(output), fusion, _read_scores(dice, registrations, places), places
         )
         protect_inputs([table, *(work.file(ids[target]) for target in work.estimates)], [dice, *survey.cohort.files()])
-        earlier = _untouched_rows(work, table)
-        rows = {
-            target: kept
-            for target in work.estimates
-            if (kept := earlier.get(ids[target])) and kept[0].recipe == work.recipe(target)
-        }
-        if pending := [target for target in work.estimates if target not in rows]:
+        earlier, already_aside = _untouched_rows(work, table), work.set_aside_files()
+        work.replaceable = set(earlier)
+        rows = {target: earlier.get(ids[target], []) for target in work.estimates}
+        if pending := [
+            target
+            for target, own in rows.items()
+            if len(own) != work.study.labels or own[0].recipe != work.recipe(target)
+        ]:
             work.gains = _measure_gains(work, workers)
-            rows |= dict(
-                zip(pending, workers.map("Segmenting", _segment_one, work, pending, ids.__getitem__), strict=True)
-            )
+            fresh = workers.map("Segmenting", _segment_one, work, pending, ids.__getitem__)
+            rows.update(zip(pending, fresh, strict=True))
+        for path in sorted(set(work.set_aside_files()) - set(already_aside)):
+            log.warning("%s: was not as regqa wrote it, so it was moved here and not overwritten", path)
     # What an earlier run wrote for scans that are no longer targets would pass for current.
     inputs = {path.resolve() for path in survey.cohort.files()}
     for name in earlier.keys() - {ids[target] for target in work.estimates}:
@@ -138,9 +146,7 @@ def _untouched_rows(work: _Segmentation, table: Path) -> dict[str, list[SegmentR
     return {
         name: own
         for name, own in rows.items()
-        if Path(name).name == name
-        and len(own) == work.study.labels
-        and own[-1].checksum == (work.checksum(name) or None)
+        if Path(name).name == name and own[-1].checksum == (work.checksum(name) or None)
     }
 
 
@@ -161,7 +167,7 @@ def _try_on_atlas(work: _Segmentation, atlas: int) -> np.ndarray:
     if not target.atlases:
         return np.full(study.labels, np.nan)
     fused = fuse(target, study.labels, {0: dict.fromkeys(target.atlases, 1.0)}, work.fusion)
-    single = quantile_present(true_dice(study, np.array([(other, atlas) for other in target.atlases])), 0.5)
+    single = quantile_present(true_dice(study, atlas, list(target.atlases)), 0.5)
     return dice_of(fused, survey.numbered_labels(atlas).voxels, study.labels) / np.where(single > 0.2, single, np.nan)
 
 
@@ -171,9 +177,10 @@ def _segment_one(work: _Segmentation, index: int) -> list[SegmentRow]:
     image, storage = read_scan(scan.image)
     scores: Scores = {label: {work.places[row.atlas]: row.dice for row in rows} for label, rows in estimates.items()}
     fused = fuse(study.target(index, sorted(scores[0]), image), study.labels, scores, work.fusion)
-    write_image(
-        work.file(scan.id), np.append(0, survey.labels).astype(np.min_scalar_type(survey.labels.max()))[fused], storage
-    )
+    values = np.append(0, survey.labels).astype(np.min_scalar_type(survey.labels.max()))[fused]
+    if scan.id not in work.replaceable and _holds_other_labels(work.file(scan.id), values):
+        work.set_aside(scan.id)
+    write_image(work.file(scan.id), values, storage)
     counts = np.bincount(fused[fused > 0], minlength=study.labels + 1)
     stamps = study.registrations.fingerprint, work.recipe(index), work.checksum(scan.id)
     rows = []
@@ -184,24 +191,20 @@ def _segment_one(work: _Segmentation, index: int) -> list[SegmentRow]:
             "" if counts[number] else NOT_FOUND,
         )
         dice = _fused_dice(work, estimates[0], own, number) if counts[number] and flag != OUT_OF_VIEW else 0.0
-        rows.append(
-            SegmentRow(
-                scan.id,
-                value,
-                "",
-                round(float(counts[number] * storage.voxel_volume / 1000), 4),
-                round(dice, 4),
-                flag,
-                *stamps,
-            )
-        )
+        millilitres = float(counts[number] * storage.voxel_volume / 1000)
+        rows.append(SegmentRow(scan.id, value, "", round(millilitres, 4), round(dice, 4), flag, *stamps))
     return rows
 
 
+def _holds_other_labels(path: Path, values: np.ndarray) -> bool:
+    """Whether a file is someone's work, such as a correction by hand. A missing or damaged one is not."""
+    with suppress(RegqaError):
+        return not np.array_equal(read_labels(path).voxels, values)
+    return False
+
+
 def _fused_dice(work: _Segmentation, overall: list[Estimate], own: list[Estimate], number: int) -> float:
-    sound = {row.atlas: row.dice for row in own if not row.flag.endswith(ATLAS_FLAGS)} or {
-        row.atlas: row.dice for row in own
-    }
+    sound = {row.atlas: row.dice for row in [row for row in own if not row.flag.endswith(ATLAS_FLAGS)] or own}
     if work.fusion == "best" or work.gains is None:
         return next((sound[row.atlas] for row in overall if row.atlas in sound), 0.0)
     median = float(np.clip(np.median(list(sound.values())), 0, 1))

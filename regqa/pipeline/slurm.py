@@ -46,6 +46,11 @@ class Slurm:
     cpus: int = 1
     array_size: int | None = None
 
+    def jobs_for(self, seconds: float, items: int) -> int:
+        """An array's size, for that much work. A job's share is well within its time limit."""
+        share = min(_JOB_SECONDS, self.minutes * 60 / 3) * self.cpus
+        return min(self.array_size or math.ceil(seconds / share), MAX_ARRAY_SIZE, items)
+
 
 def register_and_compose(
     cohort: PathLike, layout: Layout, settings: PairSettings, jobs: int | None, slurm: Slurm
@@ -55,12 +60,7 @@ def register_and_compose(
     with Workers(jobs) as workers:
         work = PairWork.plan(cohort, layout.pairs, settings, workers)
     folder, pairs, pending = work.folder, list(work.folder.plan.pairs()), work.pending(Shard())
-    job_seconds = min(_JOB_SECONDS, slurm.minutes * 20) * slurm.cpus
-    count = min(
-        slurm.array_size or math.ceil(len(pending) * pair_seconds(work.survey) / job_seconds),
-        MAX_ARRAY_SIZE,
-        len(pairs),
-    )
+    count = slurm.jobs_for(len(pending) * pair_seconds(work.survey), len(pairs))
     log.info("%s", describe_work(work.survey, folder.plan, len(pending), max(count, 1) * slurm.cpus))
     work.record()
     for pair in pending:
@@ -76,11 +76,7 @@ def register_and_compose(
     composition = Composition.of(Registrations.open(work.survey, layout.pairs, verify=False), layout.loops)
     if not composition.is_joined():
         scans = len(work.survey.facts)
-        count = min(
-            slurm.array_size or math.ceil(len(pairs) * pair_seconds(work.survey) / 2 / job_seconds),
-            MAX_ARRAY_SIZE,
-            scans,
-        )
+        count = slurm.jobs_for(len(pairs) * pair_seconds(work.survey) / 2, scans)
         _finish(
             "Composing loops",
             {scan: scan % count for scan in range(scans) if not composition.read_part(scan)},

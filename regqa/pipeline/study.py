@@ -14,7 +14,7 @@ from regqa.pipeline.pair_folder import Registrations
 from regqa.quality.carry import Atlas
 from regqa.quality.loops import LoopStart
 from regqa.quality.votes import Target, choose_two_hop_paths
-from regqa.register.pyramid import content_in_grey
+from regqa.register.grey import content_in_grey
 
 Value = TypeVar("Value")
 

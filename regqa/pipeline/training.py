@@ -54,11 +54,14 @@ def train_forest(
     scans = [scan for scan in listing.scans if (scan.labels if sources.table is None else scan.id in sources.table)]
     with Workers(jobs) as workers:
         outcomes = dict(workers.attempt("Reading scans", _read_example, sources, scans))
-    if problems := listing.problems + [
-        outcome.message(scan.image) for scan in scans if isinstance(outcome := outcomes[scan], Failure)
-    ]:
+    problems, read = list(listing.problems), []
+    for scan in scans:
+        if isinstance(outcome := outcomes[scan], Failure):
+            problems.append(outcome.message(scan.image))
+        elif outcome[1]:
+            read.append(outcome)
+    if problems:
         raise RegqaError("\n".join(problems))
-    read = [outcome for scan in scans if not isinstance(outcome := outcomes[scan], Failure) and outcome[1]]
     found = tuple(sorted({organ for _, known in read for organ in known}))
     if absent := sorted((sources.wanted or set()) - set(found)):
         raise RegqaError(f"{boxes or cohort}: no scan shows {some_of(absent)}")
@@ -67,15 +70,7 @@ def train_forest(
             f"{boxes or cohort}: training takes two or more scans with organs, and up to {MAX_ORGANS} organs; "
             f"found {len(read)} and {len(found)}"
         )
-    unknown = KnownBox(np.full(6, np.nan), np.zeros(6, bool))
-    examples = [
-        Example(
-            coarse,
-            np.array([known.get(organ, unknown).faces for organ in found]),
-            np.array([known.get(organ, unknown).cut for organ in found]),
-        )
-        for coarse, known in read
-    ]
+    examples = [_example(coarse, known, found) for coarse, known in read]
     log.info("Learning %d organs from %d scans", len(found), len(examples))
     with progress("Growing trees", 2 * len(found)) as advance:
         training = train.train_forest(found, examples, seed, workers.jobs, effort, advance)
@@ -98,6 +93,11 @@ def boxes_of_labels(labels: Image, values: np.ndarray) -> list[KnownBox]:
     return boxes
 
 
+def _example(coarse: Image, known: dict[str, KnownBox], organs: tuple[str, ...]) -> Example:
+    boxes = [known.get(organ, KnownBox(np.full(6, np.nan), np.zeros(6, bool))) for organ in organs]
+    return Example(coarse, np.array([box.faces for box in boxes]), np.array([box.cut for box in boxes]))
+
+
 def _read_example(sources: _Sources, scan: Scan) -> tuple[Image, dict[str, KnownBox]]:
     image = read_image(scan.image)
     if reason := why_not_hounsfield(image) or (image.grid.extent.max() > MAX_EXTENT and "it is longer than any body"):
@@ -107,12 +107,9 @@ def _read_example(sources: _Sources, scan: Scan) -> tuple[Image, dict[str, Known
         known = sources.table[scan.id]
     elif scan.labels and scan.labels.is_dir():
         for path in visible_entries(scan.labels):
-            if (
-                (name := stem(path))
-                and sources.wants(organ_name(name))
-                and (mask := read_labels(path, image.grid).voxels > 0).any()
-            ):
-                (known[organ_name(name)],) = boxes_of_labels(Image(mask, image.grid), np.array([1]))
+            organ = organ_name(stem(path) or "")
+            if organ and sources.wants(organ) and (mask := read_labels(path, image.grid).voxels > 0).any():
+                (known[organ],) = boxes_of_labels(Image(mask, image.grid), np.array([1]))
     elif scan.labels:
         labels = read_labels(scan.labels, image.grid)
         values = label_values(scan.labels, labels)

@@ -9,6 +9,8 @@ from regqa.quality import flags
 from regqa.quality.calibration import calibrate
 from regqa.quality.solvers import solve_loops
 
+_SHARED = -1  # in place of a scan: for all targets
+
 
 @dataclass(frozen=True, eq=False)
 class Estimation:
@@ -28,48 +30,34 @@ def loop_estimates(
     """A loop method's Dice for each pair and label. A scan that is an atlas gets a system without its own loops."""
     estimates = np.full((len(pairs), len(table.labels)), np.nan)
     is_atlas = np.isin(np.arange(len(table.ids)), table.atlases)
-    systems = np.where(is_atlas[pairs[:, 1]] | per_target, pairs[:, 1], -1)
-    if per_target:
-        loops_of = _loops_by_target(table.loops, is_atlas)
-    for system in np.unique(systems).tolist():
-        rows, scans, loops, wanted, own = np.flatnonzero(systems == system), len(table.ids), table.loops, pairs, system
-        chosen: np.ndarray | slice = slice(None)
+    loops_of = _loops_by_target(table.loops, is_atlas) if per_target else {}
+    owners = np.where(is_atlas[pairs[:, 1]] | per_target, pairs[:, 1], _SHARED)
+    for owner in np.unique(owners).tolist():
+        rows = owners == owner
+        scans, loops, dice, wanted = len(table.ids), table.loops, table.loop_dice, pairs[rows]
         if per_target:
-            members = np.union1d(table.atlases, [system])
-            chosen = np.concatenate([loops_of[-1], loops_of.get(system, loops_of[-1][:0])])
-            scans, loops, wanted, own = (
-                len(members),
-                np.searchsorted(members, loops[chosen]),
-                np.searchsorted(members, pairs),
-                int(np.searchsorted(members, system)),
-            )
-        for label in range(len(table.labels)):
-            estimates[rows, label] = solve_loops(
-                scans, loops, table.loop_dice[chosen, label], wanted[rows], method, own, tolerance
-            )
+            members = np.union1d(table.atlases, [owner])
+            chosen = np.concatenate([loops_of[_SHARED], loops_of.get(owner, loops_of[_SHARED][:0])])
+            scans, loops, dice = len(members), np.searchsorted(members, loops[chosen]), dice[chosen]
+            wanted, owner = np.searchsorted(members, wanted), int(np.searchsorted(members, owner))
+        for label, column in enumerate(dice.T):
+            estimates[rows, label] = solve_loops(scans, loops, column, wanted, method, owner, tolerance)
     return estimates
 
 
 def estimate_from_loops(table: LoopTable, method: str, per_target: bool = False) -> Estimation:
-    pairs = np.array(
-        [(atlas, target) for target in table.targets for atlas in table.atlases if atlas != target]
-    ).reshape(-1, 2)
+    pairs = np.array([(atlas, scan) for scan in table.targets for atlas in table.atlases if atlas != scan], int)
+    pairs = pairs.reshape(-1, 2)
     dice = loop_estimates(table, pairs, method, per_target)
-    draws = np.array(
-        [np.bincount(table.loops[np.isfinite(column), 0], minlength=len(table.ids)) > 0 for column in table.loop_dice.T]
-    ).T
-    lacking = ~draws[pairs[:, 0]] & draws[pairs[:, 0]].any(axis=1, keepdims=True)
+    draws = np.zeros((len(table.ids), len(table.labels)), bool)
+    for label, column in enumerate(table.loop_dice.T):
+        draws[table.loops[np.isfinite(column), 0], label] = True
+    lacking = (~draws & draws.any(axis=1, keepdims=True))[pairs[:, 0]]
     dice[lacking] = 0
     dice = np.column_stack([dice, dice.mean(axis=1)])
+    reasons = _with_summary(np.where(lacking, flags.LACKS_LABEL, "").astype(object), table.labels)
     unknown = np.full_like(dice, np.nan)
-    return Estimation(
-        pairs,
-        dice,
-        unknown,
-        unknown,
-        _with_summary(np.where(lacking, flags.LACKS_LABEL, "").astype(object), table.labels),
-        unknown,
-    )
+    return Estimation(pairs, dice, unknown, unknown, reasons, unknown)
 
 
 def estimate_calibrated(table: LoopTable, per_target: bool = False) -> Estimation:
@@ -89,7 +77,8 @@ def estimate_calibrated(table: LoopTable, per_target: bool = False) -> Estimatio
     # Nothing like an unsound scan was seen in calibration, so its interval reaches down to 0.
     kept = soundness[scan, None] * np.column_stack([counted & ~lacking, counted.any(axis=1)])
     dice = np.nan_to_num(fitted.dice) * kept
-    margin = np.where(np.column_stack([lacking, lacking[:, :1] & False]), 0 * fitted.margin[:, -1:], fitted.margin)
+    margin = fitted.margin.copy()
+    margin[:, :-1][lacking] = 0
     low, high = (dice - margin).clip(0) * (kept == 1), (dice + margin).clip(max=1)
     reasons = np.select(
         [~counted, np.broadcast_to(soundness[scan, None] < 1, view.shape), view != "", lacking, suspect[atlas]],
@@ -111,12 +100,11 @@ def _with_summary(reasons: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _loops_by_target(loops: np.ndarray, is_atlas: np.ndarray) -> dict[int, np.ndarray]:
-    """The rows of the loops through exactly one target, by that target, and under −1 those through atlases alone."""
+    """The rows of the loops through exactly one target, by target. Loops of atlases alone are `_SHARED`."""
     second_is_atlas, third_is_atlas = is_atlas[loops[:, 1]], is_atlas[loops[:, 2]]
     rows = np.flatnonzero(second_is_atlas | third_is_atlas)
-    owners = np.select(
-        [~second_is_atlas[rows], ~third_is_atlas[rows]], [loops[rows, 1].astype(int), loops[rows, 2].astype(int)], -1
-    )
+    second, third = loops[rows, 1:].astype(int).T
+    owners = np.select([~second_is_atlas[rows], ~third_is_atlas[rows]], [second, third], _SHARED)
     order = np.argsort(owners, kind="stable")
     present, starts = np.unique(owners[order], return_index=True)
-    return {-1: rows[:0]} | dict(zip(present.tolist(), np.split(rows[order], starts[1:]), strict=False))
+    return {_SHARED: rows[:0]} | dict(zip(present.tolist(), np.split(rows[order], starts[1:]), strict=False))

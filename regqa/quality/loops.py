@@ -1,11 +1,12 @@
 """The Dice of an atlas's labels after a trip round a loop of three registrations.
 
 The label that comes back to voxel x of atlas i is S_i(φ_ij(φ_jk(φ_ki(x)))), where φ_ij maps scan j to scan i.
-The kernel first follows only the corners of blocks of voxels. A block that lands well clear of every label's edge
+A first kernel follows only the corners of blocks of voxels. A block that lands well clear of every label's edge
 is counted whole, and the rest are followed voxel by voxel.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from regqa.core.sampling import apply_columns, as_columns, cell_at, hop, is_insi
 from regqa.core.transform import Transform
 
 BATCH = 8  # loops that share their first hop in one call
+_MIXED = -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,42 +44,51 @@ class LoopStart:
         return cls(labels.grid, cut, np.array([part.start for part in region]), edges, sizes)
 
 
+class _Atlas(NamedTuple):
+    shape: tuple[int, ...]
+    side: int  # of a block
+    labels: np.ndarray
+    offset: np.ndarray
+    edge_sums: np.ndarray
+
+
+class _FirstHop(NamedTuple):
+    entry: np.ndarray  # from the atlas's voxels to the control grid
+    field: np.ndarray
+    columns: np.ndarray  # on to a grid that the loops share
+
+
+class _OtherHops(NamedTuple):
+    seconds: tuple[np.ndarray, ...]  # each loop's field
+    thirds: tuple[np.ndarray, ...]
+    columns: np.ndarray  # for each loop: from the shared grid, out of the second hop, and out of the third
+
+
 def loop_dice(atlas: LoopStart, first: Transform, rest: list[tuple[Transform, Transform]]) -> np.ndarray:
     """Dice by loop and label for up to `BATCH` loops: `first` is φ_ki, and `rest` holds (φ_jk, φ_ij) for each j.
 
     A label that the atlas lacks gets NaN.
     """
-    shared = rest[0][0].control
-    columns = np.array(
-        [
-            [
-                as_columns(second.control.inverse @ shared.affine),
-                second.columns_to(third.control),
-                third.columns_to(atlas.labels.grid),
-            ]
-            for second, third in rest
-        ]
-    )
+    shared, columns = rest[0][0].control, []
+    for second, third in rest:
+        entry = as_columns(second.control.inverse @ shared.affine)
+        columns.append([entry, second.columns_to(third.control), third.columns_to(atlas.labels.grid)])
     padded = rest + rest[:1] * (BATCH - len(rest))  # a tuple's length is part of the kernel's signature
     side = 4 if atlas.grid.ndim == 3 and atlas.grid.size < 8_000_000 else 8
-    counts = np.zeros((len(rest), 2, len(atlas.sizes) + 1), np.int64)
-    _count_loops(
-        (atlas.grid.shape, side, atlas.labels.voxels, atlas.offset, atlas.edge_sums),
-        (as_columns(first.control.inverse @ atlas.grid.affine), first.field, first.columns_to(shared)),
-        tuple(second.field for second, _ in padded),
-        tuple(third.field for _, third in padded),
-        columns,
-        counts,
+    route = (
+        _Atlas(atlas.grid.shape, side, atlas.labels.voxels, atlas.offset, atlas.edge_sums),
+        _FirstHop(as_columns(first.control.inverse @ atlas.grid.affine), first.field, first.columns_to(shared)),
+        _OtherHops(tuple(hops[0].field for hops in padded), tuple(hops[1].field for hops in padded), np.array(columns)),
     )
-    return dice_from_counts(counts[:, 1, 1:], counts[:, 0, 1:], atlas.sizes)
+    returned, shared_voxels = _count_voxels(*route, _judge_blocks(*route), len(atlas.sizes))
+    return dice_from_counts(shared_voxels[:, 1:], returned[:, 1:], atlas.sizes)
 
 
 @inlined
-def _finish(
-    points: np.ndarray, count: int, second: np.ndarray, third: np.ndarray, columns: np.ndarray, landed: np.ndarray
-) -> None:
+def _finish(points: np.ndarray, count: int, hops: _OtherHops, loop: int, landed: np.ndarray) -> None:
     """One hop at a time over all points, so that the CPU can work on several at once."""
-    entry, middle, last = columns[0], columns[1], columns[2]
+    second, third = hops.seconds[loop], hops.thirds[loop]
+    entry, middle, last = hops.columns[loop, 0], hops.columns[loop, 1], hops.columns[loop, 2]
     for row in range(count):
         point = load4(points, row)
         store(landed, row, hop(second, middle, apply_columns(entry, lane(point, 0), lane(point, 1), lane(point, 2))))
@@ -86,95 +97,81 @@ def _finish(
 
 
 @inlined
-def _uniform_label(labels: np.ndarray, edge_sums: np.ndarray, low: Vector, high: Vector) -> int:
-    """The one label that fills a box of the atlas, or −1 if an edge runs through it."""
-    depth, height, width = labels.shape
-    if (
-        min(lane(high, 0), lane(high, 1), lane(high, 2)) < 0
-        or lane(low, 0) > depth
-        or lane(low, 1) > height
-        or lane(low, 2) > width
-    ):
-        return 0
-    x0, y0, z0 = (
-        min(int(max(lane(low, 0), 0)), depth - 1),
-        min(int(max(lane(low, 1), 0)), height - 1),
-        min(int(max(lane(low, 2), 0)), width - 1),
-    )
-    x1, y1, z1 = (
-        int(min(lane(high, 0) + 2, depth)),
-        int(min(lane(high, 1) + 2, height)),
-        int(min(lane(high, 2) + 2, width)),
-    )
-    upper = edge_sums[x1, y1, z1] - edge_sums[x1, y1, z0] - edge_sums[x1, y0, z1] + edge_sums[x1, y0, z0]
-    if upper != edge_sums[x0, y1, z1] - edge_sums[x0, y1, z0] - edge_sums[x0, y0, z1] + edge_sums[x0, y0, z0]:
-        return -1
-    label = labels[x0, y0, z0]
-    return label if label == 0 or (is_inside(labels.shape, low) and is_inside(labels.shape, high)) else -1
-
-
-@kernel
-def _count_loops(
-    atlas: tuple, first: tuple, seconds: tuple, thirds: tuple, columns: np.ndarray, counts: np.ndarray
-) -> None:
-    """Add up, for each loop and label, the voxels that come back with it (row 0) and that also had it (row 1)."""
-    shape, side, labels, _, edge_sums = atlas
-    entry, first_field, first_columns = first
-    blocks = ((shape[0] + side - 1) // side, (shape[1] + side - 1) // side, (shape[2] + side - 1) // side)
-    planes, rows, width = blocks[0] + (shape[0] > 1), blocks[1] + 1, blocks[2] + 1
-    corners = np.empty((planes * rows * width, 4), np.float32)
-    for a in range(planes):
-        for b in range(rows):
-            for c in range(width):
-                start = apply_columns(entry, a * side, b * side, c * side)
-                store(corners, (a * rows + b) * width + c, hop(first_field, first_columns, start))
-
-    # A block may bulge between its corners.
-    slack = np.full((1, 4), side / 4, np.float32)
-    slack[0, 0] *= shape[0] > 1
-    landed = np.empty((max(len(corners), side**3), 4), np.float32)
-    verdicts = np.empty((*blocks, len(counts)), np.int16)
-    for loop in range(len(counts)):
-        _finish(corners, len(corners), seconds[loop], thirds[loop], columns[loop], landed)
-        for a in range(blocks[0]):
-            for b in range(blocks[1]):
-                for c in range(blocks[2]):
-                    row = (a * rows + b) * width + c
-                    low = high = load4(landed, row)
-                    for number in range(1, 8 if shape[0] > 1 else 4):
-                        point = load4(
-                            landed, row + (number >> 2) * rows * width + (number >> 1 & 1) * width + (number & 1)
-                        )
-                        low, high = lower(low, point), higher(high, point)
-                    verdicts[a, b, c, loop] = _uniform_label(
-                        labels, edge_sums, low - load4(slack, 0), high + load4(slack, 0)
-                    )
-
-    flat, points, own = labels.reshape(-1), np.empty((side**3, 4), np.float32), np.empty(side**3, np.int32)
-    for a in range(blocks[0]):
-        for b in range(blocks[1]):
-            for c in range(blocks[2]):
-                count = 0
-                for loop in range(len(counts)):
-                    verdict = verdicts[a, b, c, loop]
-                    if verdict and not count:
-                        count = _start_block(atlas, first, (a * side, b * side, c * side), points, own)
-                    if verdict < 0:
-                        _finish(points, count, seconds[loop], thirds[loop], columns[loop], landed)
-                    for row in range(count if verdict else 0):
-                        label = verdict
-                        if verdict < 0:
-                            point = load4(landed, row)
-                            label = (
-                                label_in(flat, cell_at(labels.shape, point)) if is_inside(labels.shape, point) else 0
-                            )
-                        if label:
-                            counts[loop, 0, label] += 1
-                            counts[loop, 1, label] += label == own[row]
+def _span(low: Vector, high: Vector, shape: tuple[int, ...], axis: int) -> tuple[int, int]:
+    """The voxels that points between `low` and `high` sample along an axis, or none if they miss the labels."""
+    first, last = lane(low, axis), lane(high, axis)
+    if last < 0 or first > shape[axis]:
+        return 0, 0
+    return min(int(max(first, 0)), shape[axis] - 1), int(min(last + 2, shape[axis]))
 
 
 @inlined
-def _start_block(atlas: tuple, first: tuple, origin: tuple, points: np.ndarray, own: np.ndarray) -> int:
+def _uniform_label(labels: np.ndarray, edge_sums: np.ndarray, low: Vector, high: Vector) -> int:
+    """The one label that fills a box of the atlas, or `_MIXED` if an edge runs through it."""
+    x0, x1 = _span(low, high, labels.shape, 0)
+    y0, y1 = _span(low, high, labels.shape, 1)
+    z0, z1 = _span(low, high, labels.shape, 2)
+    if not (x1 and y1 and z1):
+        return 0
+    upper = edge_sums[x1, y1, z1] - edge_sums[x1, y1, z0] - edge_sums[x1, y0, z1] + edge_sums[x1, y0, z0]
+    if upper != edge_sums[x0, y1, z1] - edge_sums[x0, y1, z0] - edge_sums[x0, y0, z1] + edge_sums[x0, y0, z0]:
+        return _MIXED
+    label = labels[x0, y0, z0]
+    return label if label == 0 or (is_inside(labels.shape, low) and is_inside(labels.shape, high)) else _MIXED
+
+
+@kernel
+def _judge_blocks(atlas: _Atlas, first: _FirstHop, hops: _OtherHops) -> np.ndarray:
+    """For each block and loop, the label that comes back to the whole block, or `_MIXED`."""
+    shape, side, labels, _, edge_sums = atlas
+    blocks = (-(-shape[0] // side), -(-shape[1] // side), -(-shape[2] // side))
+    is_volume = shape[0] > 1
+    planes, rows, width = blocks[0] + is_volume, blocks[1] + 1, blocks[2] + 1
+    corners, landed = np.empty((2, planes * rows * width, 4), np.float32)
+    for row, (a, b, c) in enumerate(np.ndindex(planes, rows, width)):
+        store(corners, row, hop(first.field, first.columns, apply_columns(first.entry, a * side, b * side, c * side)))
+    # A block may bulge between its corners.
+    slack = load4(np.array([is_volume, 1, 1, 0], np.float32), 0) * (side / 4)
+    verdicts = np.empty((*blocks, len(hops.columns)), np.int16)
+    for loop in range(len(hops.columns)):
+        _finish(corners, len(corners), hops, loop, landed)
+        for a, b, c in np.ndindex(blocks):
+            low = high = load4(landed, (a * rows + b) * width + c)
+            for corner in range(1, 8 if is_volume else 4):
+                point = load4(landed, ((a + (corner >> 2)) * rows + b + (corner >> 1 & 1)) * width + c + (corner & 1))
+                low, high = lower(low, point), higher(high, point)
+            verdicts[a, b, c, loop] = _uniform_label(labels, edge_sums, low - slack, high + slack)
+    return verdicts
+
+
+@kernel
+def _count_voxels(atlas: _Atlas, first: _FirstHop, hops: _OtherHops, verdicts: np.ndarray, labels: int) -> np.ndarray:
+    """For each loop and label, the voxels that come back with the label, and those of them that also had it."""
+    side, shape, flat = atlas.side, atlas.labels.shape, atlas.labels.reshape(-1)
+    counts = np.zeros((2, verdicts.shape[3], labels + 1), np.int64)
+    points, landed = np.empty((2, side**3, 4), np.float32)
+    own = np.empty(side**3, np.int32)
+    for a, b, c in np.ndindex(verdicts.shape[:3]):
+        size = 0
+        for loop in range(verdicts.shape[3]):
+            label = verdict = verdicts[a, b, c, loop]
+            if verdict == 0:
+                continue
+            size = size or _start_block(atlas, first, (a * side, b * side, c * side), points, own)
+            if verdict == _MIXED:
+                _finish(points, size, hops, loop, landed)
+            for row in range(size):
+                if verdict == _MIXED:
+                    point = load4(landed, row)
+                    label = label_in(flat, cell_at(shape, point)) if is_inside(shape, point) else 0
+                if label:
+                    counts[0, loop, label] += 1
+                    counts[1, loop, label] += label == own[row]
+    return counts
+
+
+@inlined
+def _start_block(atlas: _Atlas, first: _FirstHop, origin: tuple, points: np.ndarray, own: np.ndarray) -> int:
     """Take a block's voxels through the first hop, note their own labels, and return their number."""
     shape, side, labels, offset, _ = atlas
     entry, field, columns = first

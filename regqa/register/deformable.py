@@ -9,7 +9,8 @@ from regqa.register.contrast import apply_curve, grey_curve, local_correlation, 
 from regqa.register.descriptors import describe
 from regqa.register.discrete import choose_shifts
 from regqa.register.folding import unfold
-from regqa.register.pyramid import Pyramid, is_content
+from regqa.register.grey import is_content
+from regqa.register.pyramid import Pyramid
 from regqa.register.refine import refine
 
 _FIRST_SHIFTS, _LATER_SHIFTS = 350, 130  # for a node to choose from: up to three voxels each way in 3D, then two
@@ -17,8 +18,9 @@ _MAX_COSTS = 8_000_000  # nodes times shifts; a level that would need more searc
 _STIFFNESS = {2: 9.0, 3: 1.6}  # on the finest level, by dimension
 _STIFFENING = 1.3  # for each coarser level
 _FINE_STEPS, _COARSE_STEPS = 3, 6
-# A strong bias field takes up a scan's range of grey and leaves its texture faint. Past this ratio, both are evened out.
+# A strong bias field fills a scan's range of grey and leaves its texture faint. Past this ratio, that is undone.
 _UNLIKE_TEXTURE = 1.6
+_ONE_WAY = 0.88  # the variance left unexplained one way, against the other way's
 _VOXELS_PER_NODE = np.float32(2)
 _LEVELS_WITH_GREY = 2  # on coarser ones the scans lie too far apart to learn how their greys relate
 
@@ -27,22 +29,18 @@ def register_deformable(fixed: Pyramid, moving: Pyramid, linear: np.ndarray) -> 
     """Bend a linear alignment. Each pass warps the moving image anew and solves for what is left."""
     transform = Transform.from_matrix(linear, fixed.finest.grid)
     coarsest = len(fixed.levels) - 1
-    for number, level in enumerate(_passes(coarsest)):
+    for number, level in enumerate([coarsest, *range(coarsest, -1, -1), 0]):
         described = _describe_pair(fixed, level, moving, transform)
         control = fixed.levels[level].grid.halved()
         still = np.zeros((*control.shape, 4), np.float32)
-        radius = int(
-            (min(_LATER_SHIFTS if number else _FIRST_SHIFTS, _MAX_COSTS / control.size) ** (1 / control.ndim) - 1) / 2
-        )
+
+        shifts = min(_LATER_SHIFTS if number else _FIRST_SHIFTS, _MAX_COSTS / control.size)
+        radius = int((shifts ** (1 / control.ndim) - 1) / 2)
         field = choose_shifts(*described, radius) if radius > 0 else still
+
         past = _composed(transform, control, still) * _VOXELS_PER_NODE
-        field = refine(
-            *described,
-            field,
-            past,
-            _COARSE_STEPS if level else _FINE_STEPS,
-            _STIFFNESS[control.ndim] * _STIFFENING**level,
-        )
+        stiffness = _STIFFNESS[control.ndim] * _STIFFENING**level
+        field = refine(*described, field, past, _COARSE_STEPS if level else _FINE_STEPS, stiffness)
         transform = Transform(linear, control, unfold(_composed(transform, control, field / _VOXELS_PER_NODE)))
     return transform
 
@@ -53,10 +51,6 @@ def similarity(fixed: Pyramid, moving: Pyramid, transform: Transform) -> float:
     warped, overlap = _warp(image, moving, transform)
     judged = overlap & is_content(image.voxels, fixed.background)
     return float(np.abs(local_correlation(image.voxels, warped, 2)[judged]).mean()) if judged.any() else 0.0
-
-
-def _passes(coarsest: int) -> list[int]:
-    return [coarsest, *range(coarsest, -1, -1), 0]
 
 
 def _warp(image: Image, moving: Pyramid, transform: Transform) -> tuple[np.ndarray, np.ndarray]:
@@ -78,7 +72,7 @@ def _describe_pair(
         fixed_greys, moving_greys = paired_greys(grey, warped, overlap)
         to_fixed, fixed_explained = grey_curve(moving_greys, fixed_greys)
         to_moving, moving_explained = grey_curve(fixed_greys, moving_greys)
-        if not unlike and 1 - moving_explained < 0.88 * (1 - fixed_explained):
+        if not unlike and 1 - moving_explained < _ONE_WAY * (1 - fixed_explained):
             # The moving scan shows in one grey tissues that the fixed scan tells apart, so redraw the fixed one.
             redrawn = apply_curve(grey, to_moving)
             return describe(redrawn, redrawn), describe(warped, warped), overlap

@@ -9,9 +9,10 @@ from regqa.core.boxes import Boxes
 from regqa.core.image import apply_matrix, scale_and_shift
 from regqa.core.resample import box_mean, sample_intensities
 from regqa.register.divergence import OrganDivergence
+from regqa.register.grey import is_content
 from regqa.register.information import MutualInformation
 from regqa.register.optimisers import Term
-from regqa.register.pyramid import Pyramid, is_content
+from regqa.register.pyramid import Pyramid
 
 POOL = 16384  # sample points, from which each step takes a batch
 _ANYWHERE = 0.03  # the chance to keep a point outside the body, so that outlines still count

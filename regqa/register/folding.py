@@ -6,7 +6,7 @@ from regqa.core.compiled import f32, inlined, kernel
 from regqa.core.image import Grid
 from regqa.core.lanes import Vector, lane, load4
 from regqa.core.resample import slabs
-from regqa.core.sampling import cell_at, mix
+from regqa.core.sampling import Cell, cell_at, mix
 from regqa.core.transform import Transform, trace
 
 _SAFE_DETERMINANT = 0.02
@@ -48,6 +48,11 @@ def _determinant(dx: Vector, dy: Vector, dz: Vector) -> float:
     return a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)
 
 
+@inlined
+def _both_slopes(field: np.ndarray, here: Vector, row: int, place: int, size: int, step: int) -> tuple[Vector, Vector]:
+    return here - load4(field, row - step * (place > 0)), load4(field, row + step * (place < size - 1)) - here
+
+
 @kernel
 def _find_folds(field: np.ndarray, suspect: np.ndarray) -> np.ndarray:
     """The suspect nodes at which some adjoining cell's corner has too small a determinant."""
@@ -60,15 +65,9 @@ def _find_folds(field: np.ndarray, suspect: np.ndarray) -> np.ndarray:
                     continue
                 row, plane = (a * height + b) * width + c, height * width
                 here, least = load4(field, row), f32(1)
-                for dx in (
-                    here - load4(field, row - plane * (a > 0)),
-                    load4(field, row + plane * (a < depth - 1)) - here,
-                ):
-                    for dy in (
-                        here - load4(field, row - width * (b > 0)),
-                        load4(field, row + width * (b < height - 1)) - here,
-                    ):
-                        for dz in (here - load4(field, row - (c > 0)), load4(field, row + (c < width - 1)) - here):
+                for dx in _both_slopes(field, here, row, a, depth, plane):
+                    for dy in _both_slopes(field, here, row, b, height, width):
+                        for dz in _both_slopes(field, here, row, c, width, 1):
                             least = min(least, _determinant(dx, dy, dz))
                 if least < _SAFE_DETERMINANT:
                     folded[count, 0], folded[count, 1], folded[count, 2] = a, b, c
@@ -77,8 +76,8 @@ def _find_folds(field: np.ndarray, suspect: np.ndarray) -> np.ndarray:
 
 
 @inlined
-def _around(place: int, size: int, reach: int) -> range:
-    return range(max(place - reach, 0), min(place + reach + 1, size))
+def _around(place: int, size: int) -> range:
+    return range(max(place - 1, 0), min(place + 2, size))
 
 
 @kernel
@@ -87,16 +86,16 @@ def _smooth_around(field: np.ndarray, folded: np.ndarray) -> np.ndarray:
     depth, height, width = field.shape[:3]
     smoothed, affected = np.zeros((depth, height, width), np.bool_), np.zeros((depth, height, width), np.bool_)
     for node in folded:
-        for a in _around(node[0], depth, 1):
-            for b in _around(node[1], height, 1):
-                for c in _around(node[2], width, 1):
+        for a in _around(node[0], depth):
+            for b in _around(node[1], height):
+                for c in _around(node[2], width):
                     if smoothed[a, b, c]:
                         continue
                     smoothed[a, b, c] = True
                     summed, count = load4(field, 0) * 0, 0
-                    for i in _around(a, depth, 1):
-                        for j in _around(b, height, 1):
-                            for k in _around(c, width, 1):
+                    for i in _around(a, depth):
+                        for j in _around(b, height):
+                            for k in _around(c, width):
                                 summed += load4(field, (i * height + j) * width + k)
                                 affected[i, j, k] = True
                                 count += 1
@@ -105,25 +104,21 @@ def _smooth_around(field: np.ndarray, folded: np.ndarray) -> np.ndarray:
     return affected
 
 
+@inlined
+def _square(field: np.ndarray, row: int, cell: Cell) -> tuple[Vector, Vector, Vector, Vector]:
+    far = row + cell.step_y
+    return load4(field, row), load4(field, row + cell.step_z), load4(field, far), load4(field, far + cell.step_z)
+
+
 @kernel
 def _count_positive(field: np.ndarray, nodes: np.ndarray, handedness: float) -> int:
     positive = 0
     for index in range(nodes.size // 4):
         point = load4(nodes, index)
-        row, step_x, step_y, step_z, x, y, z = cell_at(field.shape, point)
-        a, b, c, d = (
-            load4(field, row),
-            load4(field, row + step_z),
-            load4(field, row + step_y),
-            load4(field, row + step_y + step_z),
-        )
-        row += step_x
-        e, f, g, h = (
-            load4(field, row),
-            load4(field, row + step_z),
-            load4(field, row + step_y),
-            load4(field, row + step_y + step_z),
-        )
+        cell = cell_at(field.shape, point)
+        a, b, c, d = _square(field, cell.row, cell)
+        e, f, g, h = _square(field, cell.row + cell.step_x, cell)
+        x, y, z = cell.x, cell.y, cell.z
         # Before the first node the field is constant along that axis.
         dx = mix(mix(e - a, f - b, z), mix(g - c, h - d, z), y) * (lane(point, 0) >= 0)
         dy = mix(mix(c - a, d - b, z), mix(g - e, h - f, z), x) * (lane(point, 1) >= 0)

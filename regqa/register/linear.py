@@ -10,7 +10,7 @@ from regqa.core.image import Grid, scale_and_shift
 from regqa.core.transform import MATRIX_DECIMALS
 from regqa.register.divergence import OUT_OF_VIEW_WEIGHT
 from regqa.register.energy import POOL, Energy
-from regqa.register.optimisers import OPTIMISERS, Motions, descend, total_energy
+from regqa.register.optimisers import OPTIMISERS, Motions, Term, descend, total_energy
 
 _STEPS, _BATCH = 30, 1024
 _SEARCH_STARTS, _SEARCH_STEPS, _SEARCH_BATCH = 3, 10, 512
@@ -20,17 +20,14 @@ _BODIES_DIFFER = 10.0  # mm by which a face strays between people, however well 
 
 def register_linear(energy: Energy, model: str = "affine", optimizer: str = "sgd") -> np.ndarray:
     """The 4×4 matrix from fixed to moving points."""
-    shifts = (
-        [organ_shift(*energy.organs) + energy.fixed.finest.grid.centre] if energy.organs else _search_shifts(energy)
-    )
+    centre = energy.fixed.finest.grid.centre
+    shifts = [organ_shift(*energy.organs) + centre] if energy.organs else _search_shifts(energy)
     matrix = _minimise(energy, [scale_and_shift(shift=shift) for shift in shifts], model, optimizer)
     if energy.organs and energy.use_information:
         # Boxes cannot turn. Two scans of one body match so much better than two people do that MI may overrule them.
         free = _minimise(replace(energy, organs=None), [matrix], model, "sgd")
-        guided_information, free_information = (
-            -total_energy([energy.information(0)], rival, POOL) for rival in (matrix, free)
-        )
-        if free_information > max(1.5 * guided_information, _SAME_BODY):
+        information: list[Term] = [energy.information(0)]
+        if -total_energy(information, free, POOL) > max(-1.5 * total_energy(information, matrix, POOL), _SAME_BODY):
             matrix = free
     return (matrix @ energy.centring).round(MATRIX_DECIMALS)
 
@@ -75,24 +72,14 @@ def _search_shifts(energy: Energy) -> list[np.ndarray]:
     counts = np.where(np.array(fixed.shape) > 1, (span / fixed.mean_spacing / 1.37).astype(int).clip(1, 8), 0)
     stride = span / counts.clip(1)
     shifts = np.array(list(itertools.product(*(range(-count, count + 1) for count in counts)))) * stride
-    information = energy.information(coarsest)
-    values = information.scan_shifts(scale_and_shift(shift=moving.centre), shifts, slice(_SEARCH_BATCH))
-    starts = []
-    for _ in range(_SEARCH_STARTS):
-        starts.append(shifts[values.argmin()])
-        values[(np.abs(shifts - starts[-1]) < 1.5 * stride).all(axis=1)] = np.inf
+    information, centred = energy.information(coarsest), scale_and_shift(shift=moving.centre)
+    values = information.scan_shifts(centred, shifts, slice(_SEARCH_BATCH))
     motions = Motions.of("shift", energy.points[:_SEARCH_BATCH], fixed.axes)
-    ends = [
-        descend(
-            [information],
-            motions,
-            scale_and_shift(shift=moving.centre + start),
-            fixed.mean_spacing,
-            _SEARCH_STEPS,
-            _SEARCH_BATCH,
-            POOL,
-        )
-        for start in starts
-    ]
+    ends = []
+    for _ in range(_SEARCH_STARTS):
+        shift = shifts[values.argmin()]
+        values[(np.abs(shifts - shift) < 1.5 * stride).all(axis=1)] = np.inf
+        start = scale_and_shift(shift=moving.centre + shift)
+        ends.append(descend([information], motions, start, fixed.mean_spacing, _SEARCH_STEPS, _SEARCH_BATCH, POOL))
     best = min(ends, key=lambda matrix: total_energy([information], matrix, 4096))[:3, 3]
     return [best] if np.linalg.norm(best - moving.centre) < 2 * fixed.mean_spacing else [best, moving.centre]

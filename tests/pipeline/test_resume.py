@@ -120,6 +120,14 @@ def test_no_command_overwrites_its_input_or_deletes_a_strangers_file(study):
     assert [path.read_text() for path in mine] == ["mine"] * 3
 
 
+def test_a_segmentation_corrected_by_hand_is_set_aside_not_overwritten(study, finished):
+    corrected = (study / "truth/s6.nii.gz").read_bytes()
+    (study / "out/segmentations/s6.nii.gz").write_bytes(corrected)
+    assert "moved here and not overwritten" in regqa("run", study, "-o", study / "out")
+    assert [path.read_bytes() for path in (study / "out/segmentations/edited").iterdir()] == [corrected]
+    assert contents(finished / "out/segmentations").items() < contents(study / "out/segmentations").items()
+
+
 def register_or_die(work, pair):
     if pair == ("s0", "s4"):
         os.kill(os.getpid(), signal.SIGKILL)
