@@ -49,7 +49,7 @@ def main(cohort: Path, work: Path, sizes: tuple[int, ...], atlases: int, partner
         listing = write_cohort(work / "cohort.csv", (labelled[:atlases] + targets)[:size])
         cost = regqa("run", listing, "-o", work / "out", "--partners", partners)
         files = [path.stat().st_size for path in (work / "out").rglob("*") if path.is_file()]
-        pairs = sum(1 for _ in Plan.read(work / "out" / "pairs").pairs())
+        pairs = Plan.read(work / "out" / "pairs").size
         rows.append(
             [
                 size,

@@ -171,4 +171,4 @@ def status(context: click.Context, paths: tuple[Path, ...], atlases: options.Nam
     for name, state in found.outputs.items():
         click.echo(f"{name}: {state.value}")
     if found.left or found.failures or found.changed_scans or set(found.outputs.values()) - {State.DONE}:
-        click.echo(f"Carry on with {'regqa run' if found.outputs else found.mending_command}.")
+        click.echo(f"Carry on with {found.mending_command}.")

@@ -18,6 +18,7 @@ from regqa.io.tables import read_table
 MAX_SCANS = 100_000
 PLAN_NAME = "plan.json"  # lies in the pairs folder beside the scans' folders, so no id may take it
 _MAX_ID_BYTES = 200
+_OTHER_FORMATS = re.compile(r"\.(mhd|nhdr|hdr|mgz|mgh|mnc|dcm|png|jpe?g|tiff?|npy|npz|h5|zip|nii\.\w+)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,10 @@ class Cohort:
         return [scan.id for scan in self.scans]
 
     @cached_property
+    def places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.ids)}
+
+    @cached_property
     def atlases(self) -> list[int]:
         return [index for index, scan in enumerate(self.scans) if scan.labels]
 
@@ -58,7 +63,7 @@ class Cohort:
         ]
         scans = [scan if scan.id in atlases else replace(scan, labels=None) for scan in self.scans]
         withheld = [scan.labels for scan in self.scans if scan.labels and scan.id not in atlases]
-        return replace(self, scans=scans, problems=self.problems + problems, withheld=withheld)
+        return replace(self, scans=scans, problems=self.problems + problems, withheld=self.withheld + withheld)
 
 
 def read_cohort(path: PathLike) -> Cohort:
@@ -102,7 +107,7 @@ def visible_entries(folder: Path) -> list[Path]:
 def _read_listing(path: Path) -> Cohort:
     cohort = Cohort(path, [], _label_names(path.with_name("dataset.json")))
     for row in read_table(path, ("id", "image")):
-        labels = row["labels"] or row["label"]
+        labels = row["labels" if "labels" in row.columns else "label"]
         try:
             cohort.scans.append(
                 Scan(
@@ -123,7 +128,7 @@ def _read_folder(root: Path) -> Cohort:
 
     def named_files(*names: str) -> list[tuple[str, Path]]:
         entries = [entry for name in names if name in folders for entry in visible_entries(folders[name])]
-        return [(name, entry) for entry in entries if (name := entry.name if entry.is_dir() else stem(entry))]
+        return [(name, entry) for entry in entries if (name := entry.name if entry.is_dir() else _any_stem(entry))]
 
     images, labels = named_files("images", "imagestr", "imagests"), named_files("labels", "labelstr")
     if not images:
@@ -138,7 +143,15 @@ def _read_folder(root: Path) -> Cohort:
         elif by_name.setdefault(name.casefold(), path) != path:
             problems.append(f"{path}: is a second label map for {name!r}")
     scans = [Scan(name, path, by_name.get(name.casefold())) for name, path in sorted(images)]
-    return Cohort(root, scans, _label_names(root / "dataset.json"), problems)
+    return Cohort(
+        root, scans, _label_names(root / "dataset.json"), problems, [path for _, path in named_files("labelsts")]
+    )
+
+
+def _any_stem(path: Path) -> str | None:
+    """Images in other formats stay in the cohort, so that they are refused by name and do not just vanish."""
+    other = _OTHER_FORMATS.search(path.name)
+    return stem(path) or (path.name[: other.start()] if other else None)
 
 
 def _first_channels(images: list[tuple[str, Path]], labelled: set[str]) -> list[tuple[str, Path]]:

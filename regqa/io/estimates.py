@@ -1,12 +1,13 @@
 """dice.csv and selection.csv."""
 
 import math
-from collections.abc import Iterable
+import statistics
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from regqa.core.errors import RegqaError
-from regqa.io.files import PathLike
+from regqa.io.files import PathLike, short_fingerprint
 from regqa.io.tables import read_table, write_table
 
 ALL = "all"  # in the label column: the mean over labels
@@ -34,6 +35,9 @@ class Estimates:
             grouped[row.target].setdefault(row.label, []).append(row)
         return grouped
 
+    def target_fingerprints(self) -> dict[str, str]:
+        return {target: short_fingerprint(self.fingerprint, rows) for target, rows in self.by_target().items()}
+
 
 def write_estimates(path: PathLike, estimates: Estimates) -> None:
     write_table(path, (*Estimate._fields, "fingerprint"), ((*row, estimates.fingerprint) for row in estimates.rows))
@@ -59,7 +63,19 @@ def read_estimates(path: PathLike) -> Estimates:
         raise RegqaError(
             f"{path}: is cut off, or mixes the rows of several runs; write it again with regqa estimate-dice"
         )
-    return Estimates(list(rows.values()), max(fingerprints))
+    return Estimates([*rows.values(), *_missing_means(rows.values())], max(fingerprints))
+
+
+def _missing_means(rows: Iterable[Estimate]) -> Iterator[Estimate]:
+    """A table made elsewhere, or cut down to some labels, may lack the mean over labels."""
+    by_pair: dict[tuple[str, str], dict[str, Estimate]] = {}
+    for row in rows:
+        by_pair.setdefault((row.atlas, row.target), {})[row.label] = row
+    for pair, labels in by_pair.items():
+        if ALL not in labels:
+            first, *others = labels.values()
+            mean = statistics.fmean(row.dice for row in labels.values())
+            yield Estimate(*pair, ALL, mean, math.nan, math.nan, "") if others else first._replace(label=ALL)
 
 
 def write_selection(path: PathLike, ranked: Iterable[tuple[int, Estimate]]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from nibabel.spatialimages import HeaderDataError
 
 from regqa.core.errors import RegqaError
-from regqa.core.image import Grid, Image
+from regqa.core.image import Grid, Image, bounding_region
 from regqa.io import nifti
 from regqa.io.files import PathLike, first_line
 from regqa.io.storage import Storage
@@ -97,16 +97,11 @@ def label_values(path: PathLike, labels: Image) -> np.ndarray:
         raise RegqaError(f"{path}: is empty: it has no label but 0")
     if len(values) > MAX_LABELS:
         raise RegqaError(f"{path}: has {len(values):,} different values; the limit is {MAX_LABELS:,} labels")
-    # Blur that was rounded to whole numbers leaves many values, most of them in specks.
-    solid = (labels.voxels[..., 1:-1] == labels.voxels[..., 2:]) & (labels.voxels[..., 1:-1] == labels.voxels[..., :-2])
-    if len(values) > 8:
-        drawn = labels.voxels[..., 1:-1] != 0
-        places = np.searchsorted(values, labels.voxels[..., 1:-1][drawn])
-        solid_share = np.bincount(places, solid[drawn]) / np.bincount(places).clip(1)
-        if np.median(solid_share) < 0.1:
-            raise RegqaError(
-                f"{path}: is blurred, or is not a label map: most of its {len(values)} values occur only in specks"
-            )
+    # Blur that was rounded to whole numbers leaves many values, most of them in specks along every axis.
+    if len(values) > 8 and np.median(_solid_shares(labels, values).max(axis=0)) < 0.1:
+        raise RegqaError(
+            f"{path}: is blurred, or is not a label map: most of its {len(values)} values occur only in specks"
+        )
     return values
 
 
@@ -122,6 +117,17 @@ def write_image(path: PathLike, voxels: np.ndarray, storage: Storage) -> None:
         voxels = voxels.astype(np.min_scalar_type(voxels.max()))
     stored = storage.to_stored(voxels)
     nifti.write(Path(path), stored.reshape(storage.shape) if voxels.ndim == 3 else stored, storage)
+
+
+def _solid_shares(labels: Image, values: np.ndarray) -> np.ndarray:
+    """For each axis and label, the share of its voxels whose two neighbours along that axis have the label too."""
+    voxels = labels.voxels[bounding_region(labels.voxels != 0)]
+    shares = []
+    for axis in range(3):
+        lines = np.moveaxis(voxels, axis, 0)
+        solid = (lines[1:-1] == lines[2:]) & (lines[1:-1] == lines[:-2]) & (lines[1:-1] != 0)
+        shares.append(np.bincount(np.searchsorted(values, lines[1:-1][solid]), minlength=len(values)))
+    return np.array(shares) / np.unique(voxels[voxels != 0], return_counts=True)[1]
 
 
 def _fill_non_finite(voxels: np.ndarray) -> None:

@@ -1,6 +1,7 @@
 """loops.npz: the Dice of every loop, and the other evidence on each atlas's registration onto each scan."""
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 
@@ -40,6 +41,22 @@ class LoopTable:
         """The scans without labels. If there is none, every atlas plays the target."""
         everyone = np.arange(len(self.ids))
         return np.setdiff1d(everyone, self.atlases) if len(self.atlases) < len(everyone) else everyone
+
+    @cached_property
+    def draws(self) -> np.ndarray:
+        """For each scan and label, whether it is an atlas that draws the label."""
+        draws = np.zeros((len(self.ids), len(self.labels)), bool)
+        for label, column in enumerate(self.loop_dice.T):
+            draws[self.loops[np.isfinite(column), 0], label] = True
+            if self.evidence:
+                draws[self.evidence.pairs[np.isfinite(self.evidence.values[:, label, 0]), 0], label] = True
+        return draws
+
+    @property
+    def common_labels(self) -> np.ndarray:
+        """The labels that enter a mean. One that a single atlas of several draws may be a slip of the brush."""
+        shared = self.draws.sum(axis=0) > 1
+        return shared if shared.any() else ~shared
 
 
 def write_loops(path: PathLike, table: LoopTable, kind: str = "loops") -> None:

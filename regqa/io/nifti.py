@@ -10,7 +10,7 @@ import numpy as np
 
 from regqa.io.archive import read_exactly
 from regqa.io.files import atomic
-from regqa.io.storage import Storage
+from regqa.io.storage import RAS_TO_LPS, Storage
 
 SUFFIXES = (".nii.gz", ".nii")
 _MILLIMETRES_PER_UNIT = {1: 1000.0, 3: 0.001}
@@ -31,6 +31,8 @@ def read_header(stream: IO[bytes]) -> nib.Nifti1Header:
 
 def affine_in_millimetres(header: nib.Nifti1Header) -> np.ndarray:
     affine = header.get_best_affine()
+    if not header["sform_code"] and not header["qform_code"]:  # with no orientation at all, agree with ITK
+        affine = RAS_TO_LPS @ np.diag([*header["pixdim"][1:4], 1])
     affine[:3] *= _MILLIMETRES_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
     return affine
 

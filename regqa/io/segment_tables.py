@@ -16,8 +16,8 @@ class SegmentRow(NamedTuple):
     volume_ml: float
     dice: float  # estimated, of the fused label
     flag: str
-    fingerprint: str  # of the pairs and labels
-    recipe: str  # the fingerprint of those, the estimates and the kind of fusion
+    fingerprint: str  # of the target's estimates
+    recipe: str  # the fingerprint of all that decided the segmentation
     checksum: str  # of the target's segmentation file
 
 

@@ -23,7 +23,7 @@ from regqa.organs.forest_files import forest_path, read_forest
 from regqa.organs.hounsfield import why_not_hounsfield
 from regqa.pipeline.forecast import describe_work
 from regqa.pipeline.pair_folder import PairFolder, State
-from regqa.pipeline.plan import Partners, Plan, Shard, choose_pairs, scan_key
+from regqa.pipeline.plan import Partners, Plan, Shard, check_loop_count, choose_pairs, holds_imports, scan_key
 from regqa.pipeline.prepared import PreparedScan, register_pair
 from regqa.pipeline.progress import log, some_of
 from regqa.pipeline.survey import CACHE_FOLDER, Facts, Survey, remember, survey_cohort
@@ -37,8 +37,8 @@ class PairsFailed(RegqaError):
 
     def __init__(self, folder: PathLike, pairs: list[str]) -> None:
         super().__init__(
-            f"{folder}: {len(pairs):,} pairs failed: {some_of(pairs)}; regqa status gives the causes, "
-            "and a rerun retries them"
+            f"{folder}: {len(pairs):,} pairs failed: {some_of(pairs)}; regqa status gives the causes "
+            "and the command that retries them"
         )
 
 
@@ -67,8 +67,8 @@ class PairWork:
     @classmethod
     def plan(cls, cohort: PathLike, pairs: PathLike, settings: PairSettings, workers: Workers) -> PairWork:
         """Check every input, and write nothing."""
-        earlier = Plan.find(Path(pairs))
-        if earlier and earlier.imported:
+        Plan.find(Path(pairs))  # refuses a folder from a newer release
+        if holds_imports(Path(pairs)):
             raise RegqaError(
                 f"{pairs}: holds imported registrations, which this would overwrite; choose another folder"
             )
@@ -84,11 +84,13 @@ class PairWork:
         }
         forest = file_fingerprint(forest_file)
         plan = Plan(
-            contents={name: facts.content for name, facts in zip(ids, survey.facts, strict=True)},
+            contents=survey.by_id("content"),
+            layouts=survey.by_id("layout"),
             keys={name: key_of(facts, boxes.get(name, forest)) for name, facts in zip(ids, survey.facts, strict=True)},
             moving_of=choose_pairs(survey.cohort, settings.partners),
             given={"/".join(pair): matrix_fingerprint(matrix) for pair, matrix in matrices.items()},
         )
+        check_loop_count(survey.cohort.path, len(survey.cohort.atlases), plan.size, len(survey.labels))
         return cls(survey, PairFolder(Path(pairs), plan), forest_file, boxes, matrices)
 
     def pending(self, shard: Shard) -> list[PairIds]:
@@ -103,19 +105,16 @@ class PairWork:
     def _forest(self) -> Forest:
         return read_forest(self.forest_file)
 
-    @cached_property
-    def _places(self) -> dict[str, int]:
-        return {name: place for place, name in enumerate(self.survey.cohort.ids)}
-
     def prepared(self, name: str) -> PreparedScan:
         """From memory, from the folder's cache, or anew. Memory holds the last two: a fixed scan and a moving one."""
         scan = self._recent.pop(name, None)
         if scan is None:
-            path, key = self.folder.path / CACHE_FOLDER / f"{name}.prepared", self.folder.plan.keys[name]
+            path = self.folder.path / CACHE_FOLDER / f"{name}.prepared"
+            key = self.folder.plan.keys[name] + self.folder.plan.layouts[name]
             try:
                 scan = PreparedScan.read(path, key)
             except RegqaError:
-                image, storage = read_scan(self.survey.cohort.scans[self._places[name]].image)
+                image, storage = read_scan(self.survey.cohort.scans[self.survey.cohort.places[name]].image)
                 scan = PreparedScan.of(
                     image, storage, self.boxes.get(name) or why_not_hounsfield(image) or self._forest
                 )

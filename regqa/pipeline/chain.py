@@ -8,11 +8,12 @@ from regqa.pipeline.all_pairs import PairSettings, PairsFailed, register_all_pai
 from regqa.pipeline.compose import compose_loops
 from regqa.pipeline.estimate import estimate_dice, select_atlas
 from regqa.pipeline.layout import Layout
-from regqa.pipeline.plan import Plan
+from regqa.pipeline.plan import holds_imports
 from regqa.pipeline.progress import log
 from regqa.pipeline.reporting import report
 from regqa.pipeline.segmentation import segment
 from regqa.pipeline.slurm import Slurm, register_and_compose
+from regqa.pipeline.status import status
 
 
 def run(
@@ -29,8 +30,10 @@ def run(
         [layout.loops, layout.dice, layout.selection, layout.report], [*read_cohort(cohort).files(), settings.forest]
     )
     try:
-        if (plan := Plan.find(layout.pairs)) and plan.imported:
+        if holds_imports(layout.pairs):
             log.info("Using the imported registrations in %s", layout.pairs)
+            if failed := status(layout.pairs).failures:
+                raise PairsFailed(layout.pairs, list(failed))
         elif slurm and not dry_run:
             register_and_compose(cohort, layout, settings, jobs, slurm)
         else:

@@ -18,14 +18,13 @@ from regqa.io.loop_tables import Evidence, LoopTable, read_loops, write_loops
 from regqa.pipeline.coverage import advice_on_loops
 from regqa.pipeline.measures import Loops, chunks, evidence_on, loops_through, sorted_loops, true_dice
 from regqa.pipeline.pair_folder import Registrations
-from regqa.pipeline.plan import Shard
+from regqa.pipeline.plan import Shard, check_loop_count, holds_imports
 from regqa.pipeline.progress import log
 from regqa.pipeline.study import Study
 from regqa.pipeline.survey import survey_cohort
 from regqa.pipeline.workers import Workers
 from regqa.quality.loops import BATCH
 
-MAX_LOOP_VALUES = 1_000_000_000
 _PART = "loops part"
 
 
@@ -132,12 +131,8 @@ def _delete_parts(work: Composition, started: float) -> None:
 def _check_loops(registrations: Registrations) -> None:
     survey, path = registrations.survey, registrations.folder.path
     ids, atlases = survey.cohort.ids, survey.cohort.atlases
-    if (most := len(atlases) * sum(map(len, registrations.moving_of)) * len(survey.labels)) > MAX_LOOP_VALUES:
-        raise RegqaError(
-            f"{path}: would give {most:,} loop values; the limit is {MAX_LOOP_VALUES:,}, "
-            "so use fewer --partners or --atlases"
-        )
-    if registrations.folder.plan.imported:
+    check_loop_count(path, len(atlases), sum(map(len, registrations.moving_of)), len(survey.labels))
+    if holds_imports(path):
         pairs = {
             (ids[moving], ids[fixed]) for fixed, movings in enumerate(registrations.moving_of) for moving in movings
         }

@@ -33,6 +33,8 @@ def estimate_dice(loops: PathLike, output: PathLike, method: str = "calibrated",
     rows = _rows(table, estimation)
     if not rows:
         raise RegqaError(f"{loops}: no loop passes from an atlas to a target")
+    if stray := table.labels[~table.common_labels].tolist():
+        log.warning("only one atlas draws label %s, so it is left out of the mean", some_of([*map(str, stray)]))
     if method == "calibrated":
         _warn_of_findings(table, estimation, rows)
     if absent := sorted({table.ids[target] for target in table.targets} - {row.target for row in rows}):
@@ -45,18 +47,10 @@ def estimate_dice(loops: PathLike, output: PathLike, method: str = "calibrated",
 def select_atlas(dice: PathLike, output: PathLike, top: int = 1) -> list[tuple[int, Estimate]]:
     """Write each target's best atlases by the mean over labels, with their ranks."""
     protect_inputs([output], [dice])
-    ranked = []
-    for target, labels in read_estimates(dice).by_target().items():
-        ranked += list(enumerate(overall_rows(dice, target, labels)[:top], 1))
+    targets = read_estimates(dice).by_target()
+    ranked = [entry for labels in targets.values() for entry in enumerate(labels[ALL][:top], 1)]
     write_selection(output, ranked)
     return ranked
-
-
-def overall_rows(path: PathLike, target: str, labels: dict[str, list[Estimate]]) -> list[Estimate]:
-    """A target's rows for the mean over labels. A table cut down to one label ranks by that label."""
-    if ALL not in labels and len(labels) > 1:
-        raise RegqaError(f"{path}: has no row with the label {ALL!r} for {target}")
-    return labels.get(ALL) or next(iter(labels.values()))
 
 
 def suspect_atlases(table: LoopTable) -> dict[str, list[int]]:
@@ -82,7 +76,7 @@ def _rows(table: LoopTable, estimation: Estimation) -> list[Estimate]:
 
 def _warn_of_findings(table: LoopTable, estimation: Estimation, rows: list[Estimate]) -> None:
     if uncalibrated := [
-        str(label) for label, column in zip(table.labels, estimation.high.T, strict=False) if np.isnan(column).all()
+        str(label) for label, column in zip(table.labels, estimation.high.T, strict=False) if not (column > 0).any()
     ]:
         log.warning(
             "too few atlases to calibrate label %s (it takes %d sound ones), "

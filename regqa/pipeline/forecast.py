@@ -15,9 +15,8 @@ def pair_seconds(survey: Survey) -> float:
 
 
 def describe_work(survey: Survey, plan: Plan, pending: int, jobs: int) -> str:
-    planned = sum(len(plan.moving_for(fixed)) for fixed in plan.keys)
     scans, atlases = len(survey.facts), len(survey.cohort.atlases)
-    summary = f"{scans:,} scans, {atlases:,} of them labelled: {planned:,} pairs, {pending:,} to register"
+    summary = f"{scans:,} scans, {atlases:,} of them labelled: {plan.size:,} pairs, {pending:,} to register"
     if not pending:
         return summary
     duration = _roughly(pending * pair_seconds(survey) / jobs, {"s": 1, "min": 60, "h": 3600})

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from regqa.core.errors import RegqaError
 from regqa.io.cohorts import relative_to_table
-from regqa.io.files import PathLike, file_fingerprint, fingerprint, protect_inputs, sweep_partial
+from regqa.io.files import PathLike, file_fingerprint, fingerprint, protect_inputs, sweep_partial, write_text
 from regqa.io.foreign import READERS, source_files
 from regqa.io.images import blaming, read_scan
 from regqa.io.itk_space import ItkSpace, convert_transform
@@ -18,7 +18,7 @@ from regqa.io.storage import Storage
 from regqa.io.tables import Row, read_table
 from regqa.pipeline.coverage import advice_on_loops
 from regqa.pipeline.pair_folder import PairFolder, State
-from regqa.pipeline.plan import Plan
+from regqa.pipeline.plan import IMPORT_MARK, Plan, holds_imports
 from regqa.pipeline.progress import log
 from regqa.pipeline.survey import remember, survey_cohort
 from regqa.pipeline.workers import Failure, Workers
@@ -45,8 +45,8 @@ def import_transforms(
     cohort: PathLike, table: PathLike, pairs: PathLike, atlases: Collection[str] | None = None, jobs: int | None = None
 ) -> int:
     """Convert each row of the table that the folder does not already hold, and return how many that was."""
-    started, earlier = time.time(), Plan.find(Path(pairs))
-    if earlier and not earlier.imported:
+    started, folder = time.time(), Path(pairs)
+    if (Plan.find(folder) or any(folder.glob("*/*.npz"))) and not holds_imports(folder):
         raise RegqaError(f"{pairs}: holds regqa's own registrations, which this would overwrite; choose another folder")
     with Workers(jobs) as workers:
         survey = survey_cohort(cohort, atlases, workers, pairs)
@@ -55,21 +55,18 @@ def import_transforms(
         moving_of: dict[str, list[str]] = {name: [] for name in ids}
         for entry in entries:
             moving_of[entry.fixed].append(entry.moving)
-        contents = {name: facts.content for name, facts in zip(ids, survey.facts, strict=True)}
-        plan = Plan(
-            contents,
-            contents,
-            moving_of,
-            {f"{entry.moving}/{entry.fixed}": made_from for entry, made_from in entries.items()},
-            imported=True,
-        )
-        work = _Import(PairFolder(Path(pairs), plan), {scan.id: scan.image for scan in survey.cohort.scans})
+        contents, layouts = survey.by_id("content"), survey.by_id("layout")
+        keys = {name: fingerprint(contents[name], layouts[name]) for name in ids}  # ITK reads headers its own way
+        given = {f"{entry.moving}/{entry.fixed}": made_from for entry, made_from in entries.items()}
+        plan = Plan(contents, layouts, keys, moving_of, given)
+        work = _Import(PairFolder(folder, plan), {scan.id: scan.image for scan in survey.cohort.scans})
         protect_inputs(
             [work.folder.file(*pair) for pair in plan.pairs()],
             [table, *(path for entry in entries for path in entry.files)],
         )
-        plan.write(Path(pairs))
-        remember(survey, Path(pairs))
+        write_text(folder / IMPORT_MARK, "")
+        plan.write(folder)
+        remember(survey, folder)
         pending = sorted(
             (entry for entry in entries if work.folder.state(entry.moving, entry.fixed) is not State.DONE),
             key=lambda entry: entry.fixed,
@@ -79,7 +76,7 @@ def import_transforms(
             if isinstance(outcome, Failure):
                 problems.append(outcome.message(entry.files[-1]))
                 work.folder.record_failure(entry.moving, entry.fixed, problems[-1])
-    sweep_partial(Path(pairs), started)
+    sweep_partial(folder, started)
     if advice := advice_on_loops(survey, {(entry.moving, entry.fixed) for entry in entries}):
         log.warning("%s: %s", table, advice)
     if problems:
@@ -130,16 +127,16 @@ def _parse(row: Row, ids: set[str]) -> _Entry:
 
 
 @lru_cache(maxsize=2)
-def _scan(path: Path, content: str) -> tuple[Storage, ItkSpace, Pyramid]:
-    """`content` is here only to key the cache."""
+def _scan(path: Path, key: str) -> tuple[Storage, ItkSpace, Pyramid]:
+    """`key` tells the cache when the file has changed."""
     image, storage = read_scan(path)
     return storage, ItkSpace.of(path, storage), build_pyramid(image)
 
 
 def _import_one(work: _Import, entry: _Entry) -> None:
     plan = work.folder.plan
-    storage, fixed_space, fixed = _scan(work.images[entry.fixed], plan.contents[entry.fixed])
-    _, moving_space, moving = _scan(work.images[entry.moving], plan.contents[entry.moving])
+    storage, fixed_space, fixed = _scan(work.images[entry.fixed], plan.keys[entry.fixed])
+    _, moving_space, moving = _scan(work.images[entry.moving], plan.keys[entry.moving])
     foreign = READERS[entry.tool](list(entry.files))
     with blaming(entry.files[-1]):
         transform = as_stored(convert_transform(foreign, fixed_space, moving_space))

@@ -15,7 +15,7 @@ from regqa.core.transform import Transform
 from regqa.io.cohorts import PLAN_NAME
 from regqa.io.files import short_fingerprint, write_text
 from regqa.io.pairs import read_pair_fingerprint, read_pair_transform
-from regqa.pipeline.plan import Plan
+from regqa.pipeline.plan import Plan, holds_imports
 from regqa.pipeline.progress import log, some_of
 from regqa.pipeline.survey import Survey
 
@@ -35,7 +35,7 @@ class PairFolder:
 
     @property
     def mending_command(self) -> str:
-        return "regqa import-transforms" if self.plan.imported else "regqa register-all-pairs"
+        return "regqa import-transforms" if holds_imports(self.path) else "regqa register-all-pairs"
 
     def file(self, moving: str, fixed: str) -> Path:
         return self.path / moving / f"{fixed}.npz"
@@ -112,7 +112,7 @@ class Registrations:
         """
         folder = PairFolder(path, Plan.read(path))
         _check_plan(survey, folder)
-        places = {name: place for place, name in enumerate(survey.cohort.ids)}
+        places = survey.cohort.places
         suspect = set()
         pairs = [(moving, fixed) for moving, fixed in folder.plan.pairs() if moving in places and fixed in places]
         if not verify:
@@ -165,11 +165,7 @@ class Registrations:
 
 def changed_scans(survey: Survey, plan: Plan) -> list[str]:
     """The ids that are new, or whose scans have changed, since the plan was written."""
-    return [
-        scan.id
-        for scan, facts in zip(survey.cohort.scans, survey.facts, strict=True)
-        if plan.contents.get(scan.id) != facts.content
-    ]
+    return [name for name, content in survey.by_id("content").items() if plan.contents.get(name) != content]
 
 
 def _check_plan(survey: Survey, folder: PairFolder) -> None:
@@ -179,7 +175,7 @@ def _check_plan(survey: Survey, folder: PairFolder) -> None:
             f"{folder.path}: is stale: these scans are new or have changed: {some_of(changed)}; "
             f"mend it with {folder.mending_command}"
         )
-    if plan.moving_of is None or plan.imported:
+    if plan.moving_of is None or holds_imports(folder.path):
         return
     if unpaired := [
         scan.id for scan in cohort.scans if scan.labels and len(plan.moving_of[scan.id]) < len(plan.keys) - 1

@@ -16,6 +16,8 @@ ENGINE_VERSION = 1  # raise it with any change to the transforms that registrati
 ALL_PAIRS_UP_TO = 100  # scans
 DEFAULT_PARTNERS = 4
 MAX_PAIRS = 20_000_000
+MAX_LOOP_VALUES = 1_000_000_000
+IMPORT_MARK = ".imported"
 _PLAN_VERSION = 1
 
 Partners = int | Literal["all"] | None
@@ -42,15 +44,19 @@ class Plan:
     """The pairs that a folder should hold, and what each must have been made from."""
 
     contents: dict[str, str]  # for each id, the fingerprint of the scan
-    keys: dict[str, str]  # for each id, that of the scan, the engine and the scan's forest or boxes
+    layouts: dict[str, str]  # that of how its file stores it, since a pair file records the fixed file's grid
+    keys: dict[str, str]  # that of the scan, the engine and the scan's forest or boxes
     moving_of: dict[str, list[str]] | None  # for each fixed id, the moving ids; None for all pairs
     given: dict[str, str]  # for "moving/fixed", the fingerprint of a transform that the user supplied
-    imported: bool = False
 
     def pairs(self) -> Iterator[tuple[str, str]]:
         """(moving, fixed), with those of one fixed scan together."""
         for fixed in self.keys:
             yield from ((moving, fixed) for moving in self.moving_for(fixed))
+
+    @property
+    def size(self) -> int:
+        return sum(len(self.moving_for(fixed)) for fixed in self.keys)
 
     def moving_for(self, fixed: str) -> list[str]:
         return (
@@ -60,7 +66,9 @@ class Plan:
         )
 
     def fingerprint(self, moving: str, fixed: str) -> str:
-        return pair_fingerprint(self.keys[moving], self.keys[fixed], self.given.get(f"{moving}/{fixed}", ""))
+        return pair_fingerprint(
+            self.keys[moving], self.keys[fixed], self.layouts[fixed], self.given.get(f"{moving}/{fixed}", "")
+        )
 
     def write(self, folder: Path) -> None:
         if Plan.find(folder) != self:
@@ -94,12 +102,25 @@ class Plan:
             return None
 
 
+def holds_imports(folder: Path) -> bool:
+    """A file's mere presence says so, because that outlasts any damage to the plan."""
+    return (folder / IMPORT_MARK).exists()
+
+
+def check_loop_count(path: Path, atlases: int, pairs: int, labels: int) -> None:
+    if (most := atlases * pairs * labels) > MAX_LOOP_VALUES:
+        raise RegqaError(
+            f"{path}: would give {most:,} loop values; the limit is {MAX_LOOP_VALUES:,}, "
+            "so use fewer --partners or --atlases"
+        )
+
+
 def scan_key(content: str, organ_source: str) -> str:
     return fingerprint(ENGINE_VERSION, content, organ_source)
 
 
-def pair_fingerprint(moving_key: str, fixed_key: str, given: str) -> str:
-    return fingerprint(moving_key, fixed_key, given)
+def pair_fingerprint(moving_key: str, fixed_key: str, fixed_layout: str, given: str) -> str:
+    return fingerprint(moving_key, fixed_key, fixed_layout, given)
 
 
 def choose_pairs(cohort: Cohort, partners: Partners) -> dict[str, list[str]] | None:

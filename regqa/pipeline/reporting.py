@@ -12,15 +12,16 @@ from matplotlib.colors import to_hex
 from regqa import __version__
 from regqa.core.errors import RegqaError
 from regqa.core.overlap import number_labels
-from regqa.io.estimates import Estimate, read_estimates
+from regqa.io.estimates import ALL, Estimate, read_estimates
 from regqa.io.files import PathLike, protect_inputs, write_text
 from regqa.io.images import read_image, read_labels
 from regqa.io.loop_tables import LoopTable, read_loops
-from regqa.io.segment_tables import SEGMENT_TABLE, SegmentRow, read_segment_rows
-from regqa.pipeline.estimate import overall_rows, suspect_atlases
+from regqa.io.segment_tables import SEGMENT_TABLE, SegmentRow
+from regqa.pipeline.estimate import suspect_atlases
 from regqa.pipeline.layout import Layout
 from regqa.pipeline.pair_folder import Registrations
 from regqa.pipeline.pictures import colour_of, contour_picture
+from regqa.pipeline.segment_folder import SegmentFolder
 from regqa.pipeline.survey import Survey, survey_cohort
 from regqa.pipeline.workers import Workers
 from regqa.quality import flags
@@ -97,7 +98,7 @@ def report(
         protect_inputs([output], [*survey.cohort.files(), layout.loops, layout.dice, layout.selection, volumes])
         current = Registrations.open(survey, layout.pairs, verify=False).fingerprint
         table = read_loops(layout.loops)
-        _require_current(layout.loops, {table.fingerprint}, current, "compose-loops")
+        _require_current(layout.loops, table.fingerprint, current, "compose-loops")
         scans = _read_scans(layout, survey, current)
         shown = scans[: int(np.clip(sum(bool(scan.flags) for scan in scans), _FEWEST_PICTURES, _MOST_PICTURES))]
         pictures = workers.map(
@@ -139,8 +140,8 @@ def _template() -> jinja2.Template:
     ).get_template("report.html")
 
 
-def _require_current(path: Path, made_from: set[str], current: str, command: str) -> None:
-    if made_from - {"", current}:
+def _require_current(path: Path, made_from: str, current: str, command: str) -> None:
+    if made_from not in ("", current):
         raise RegqaError(
             f"{path}: is stale: it was made from other pairs, labels or --atlases; mend it with regqa {command}"
         )
@@ -148,20 +149,13 @@ def _require_current(path: Path, made_from: set[str], current: str, command: str
 
 def _read_scans(layout: Layout, survey: Survey, current: str) -> list[_Scan]:
     """Worst first: the flagged scans, then the rest, each by the estimated Dice of their worst label."""
-    estimates, volumes = read_estimates(layout.dice), layout.segmentations / SEGMENT_TABLE
-    _require_current(layout.dice, {estimates.fingerprint}, current, "estimate-dice")
-    segments: dict[str, list[SegmentRow]] = {}
-    for row in read_segment_rows(volumes):
-        _require_current(volumes, {row.fingerprint}, current, "segment")
-        segments.setdefault(row.target, []).append(row)
-    by_target = estimates.by_target()
-    if by_target.keys() != segments.keys():
-        raise RegqaError(f"{volumes}: is stale: it lists other scans than {layout.dice}; mend it with regqa segment")
-    scans = [
-        _Scan(name, place, segments[name], overall_rows(layout.dice, name, by_target[name]))
-        for place, name in enumerate(survey.cohort.ids)
-        if name in segments
-    ]
+    estimates, folder = read_estimates(layout.dice), SegmentFolder(layout.segmentations)
+    _require_current(layout.dice, estimates.fingerprint, current, "estimate-dice")
+    segments = folder.current_rows(estimates)
+    if segments is None:
+        raise RegqaError(f"{folder.path}: is stale or incomplete beside {layout.dice}; mend it with regqa segment")
+    places = survey.cohort.places
+    scans = [_Scan(name, places[name], segments[name], labels[ALL]) for name, labels in estimates.by_target().items()]
     return sorted(scans, key=lambda scan: (not scan.flags, scan.worst.dice))
 
 

@@ -93,13 +93,10 @@ def register(
     scans = _read_pair(fixed, moving)
     linear = read_linear(initial, scans[0][0].grid.ndim) if initial else None
     first, second = _prepare_pair([fixed, moving], scans, forest, [None, None], quiet=linear is not None)
-    fixed_key, moving_key = (key_of(image_facts(image), file_fingerprint(forest_path(forest))) for image, _ in scans)
-    pair = register_pair(
-        first,
-        second,
-        pair_fingerprint(moving_key, fixed_key, "" if linear is None else matrix_fingerprint(linear)),
-        linear,
-    )
+    facts = [image_facts(*scan) for scan in scans]
+    fixed_key, moving_key = (key_of(each, file_fingerprint(forest_path(forest))) for each in facts)
+    given = "" if linear is None else matrix_fingerprint(linear)
+    pair = register_pair(first, second, pair_fingerprint(moving_key, fixed_key, facts[0].layout, given), linear)
     write_pair(output, pair)
     if warped:
         _write_warped(warped, scans[1][0], pair.transform, first.storage)

@@ -1,7 +1,7 @@
 """What is done, failed and left."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,10 +10,10 @@ from regqa.io.cohorts import PLAN_NAME
 from regqa.io.estimates import read_estimates
 from regqa.io.files import PathLike
 from regqa.io.loop_tables import read_loops
-from regqa.io.segment_tables import SEGMENT_TABLE, read_segment_rows
 from regqa.pipeline.layout import Layout
 from regqa.pipeline.pair_folder import PairFolder, Registrations, State, changed_scans
-from regqa.pipeline.plan import Plan
+from regqa.pipeline.plan import Plan, holds_imports
+from regqa.pipeline.segment_folder import SegmentFolder
 from regqa.pipeline.survey import survey_cohort
 from regqa.pipeline.workers import Workers
 
@@ -47,34 +47,42 @@ def status(folder: PathLike, cohort: PathLike | None = None, atlases: Collection
         settled = not changed and set(states.values()) <= {State.DONE, State.FAILED}
         current = Registrations.open(survey, path, verify=False).fingerprint if survey and settled else None
         outputs = _output_states(layout, current, settled)
-    return Status(Counter(states.values()), failures, sorted(changed), outputs, pairs.mending_command)
+    unfinished = changed or set(states.values()) != {State.DONE}
+    command = "regqa run" if is_run and not (unfinished and holds_imports(path)) else pairs.mending_command
+    return Status(Counter(states.values()), failures, sorted(changed), outputs, command)
 
 
 def _output_states(layout: Layout, current: str | None, settled: bool) -> dict[str, State]:
-    """Each output is stale unless the pairs are settled and it was made from what the first of them was."""
-    readers = {
-        layout.loops: lambda path: read_loops(path).fingerprint,
-        layout.dice: lambda path: read_estimates(path).fingerprint,
-        layout.segmentations / SEGMENT_TABLE: lambda path: "".join(
-            {row.fingerprint for row in read_segment_rows(path)}
-        ),
-    }
-    states = {}
-    for path, read in readers.items():
+    """Each output is stale unless the one that it follows from is done, and it was made from that one."""
+
+    def loops_are_current() -> bool:
+        return current in (None, read_loops(layout.loops).fingerprint)
+
+    def estimates_are_current() -> bool:
+        return read_estimates(layout.dice).fingerprint == read_loops(layout.loops).fingerprint
+
+    def segmentations_are_current() -> bool:
+        return segmentations.current_rows(read_estimates(layout.dice)) is not None
+
+    def state(path: Path, source: State, is_current: Callable[[], bool]) -> State:
+        if not path.exists():
+            return State.MISSING
         try:
-            made_from = read(path)
-            current = current or made_from
-            state = State.DONE if settled and made_from == current else State.STALE
+            return State.DONE if source is State.DONE and is_current() else State.STALE
         except RegqaError:
-            state = State.DAMAGED if path.exists() else State.MISSING
-        states[str(path.relative_to(layout.root))] = state
-    for path, source in ((layout.selection, layout.dice), (layout.report, layout.segmentations / SEGMENT_TABLE)):
-        follows = states[str(source.relative_to(layout.root))] is State.DONE
-        states[path.name] = (
-            State.MISSING
-            if not path.exists()
-            else State.DONE
-            if follows and path.stat().st_mtime >= source.stat().st_mtime
-            else State.STALE
-        )
-    return states
+            return State.DAMAGED
+
+    def follows(path: Path, source: Path) -> Callable[[], bool]:
+        return lambda: path.stat().st_mtime >= source.stat().st_mtime
+
+    segmentations = SegmentFolder(layout.segmentations)
+    loops = state(layout.loops, State.DONE if settled else State.STALE, loops_are_current)
+    dice = state(layout.dice, loops, estimates_are_current)
+    segmented = state(segmentations.table, dice, segmentations_are_current)
+    return {
+        layout.loops.name: loops,
+        layout.dice.name: dice,
+        layout.selection.name: state(layout.selection, dice, follows(layout.selection, layout.dice)),
+        layout.segmentations.name: segmented,
+        layout.report.name: state(layout.report, segmented, follows(layout.report, segmentations.table)),
+    }

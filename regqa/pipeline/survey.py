@@ -16,13 +16,24 @@ from regqa.core.image import Image
 from regqa.core.overlap import number_labels
 from regqa.io.cohorts import Cohort, Scan, read_cohort
 from regqa.io.files import PathLike, fingerprint, write_text
-from regqa.io.images import MAX_LABELS, label_values, read_image, read_labels
+from regqa.io.images import MAX_LABELS, label_values, read_image, read_labels, read_scan
+from regqa.io.storage import Storage
 from regqa.organs.hounsfield import why_not_hounsfield
 from regqa.pipeline.workers import Failure, Workers
 
 CACHE_FOLDER = ".scans"  # in the pairs folder; deleting it costs only time
 _FACTS_VERSION = 1
 _MASK_VALUE = 255
+_QFORM_FIELDS = (
+    "sform_code",
+    "qform_code",
+    "quatern_b",
+    "quatern_c",
+    "quatern_d",
+    "qoffset_x",
+    "qoffset_y",
+    "qoffset_z",
+)
 _BYTES_WORTH_WORKERS = 30_000_000
 
 
@@ -33,6 +44,7 @@ class Facts:
     stamp: str  # of the files' sizes and times: while it holds, they need not be read again
     voxels: str
     content: str  # the voxels and where they lie
+    layout: str  # how the file stores them, which outputs on its grid follow
     ndim: int
     size: int
     is_hounsfield: bool
@@ -52,6 +64,9 @@ class Survey:
         """Every label's value. A mask saved as 0 and 255 means the label that the other atlases draw."""
         values = {value for facts in self.facts if facts.label_values != [_MASK_VALUE] for value in facts.label_values}
         return np.array(sorted(values) or [_MASK_VALUE], np.int64)
+
+    def by_id(self, fact: str) -> dict[str, str]:
+        return {scan.id: getattr(facts, fact) for scan, facts in zip(self.cohort.scans, self.facts, strict=True)}
 
     @property
     def targets(self) -> list[int]:
@@ -110,17 +125,28 @@ def remember(survey: Survey, pairs: Path) -> None:
                 write_text(_memory(pairs, scan), json.dumps(asdict(facts)))
 
 
-def image_facts(image: Image) -> Facts:
+def image_facts(image: Image, storage: Storage) -> Facts:
+    def rounded(affine: np.ndarray) -> tuple[str, list]:
+        """To a thousandth of a voxel, which is past the digits that formats disagree on."""
+        return f"{image.grid.mean_spacing:.5g}", ((affine[:3] / image.grid.mean_spacing).round(3) + 0.0).tolist()
+
+    header = storage.header
+    qform = [header[name].tolist() for name in _QFORM_FIELDS] if header else None
     voxels = fingerprint(image.grid.shape, image.voxels.data)
-    content = fingerprint(voxels, (image.grid.affine.round(3) + 0.0).tolist())
-    return Facts("", voxels, content, image.grid.ndim, image.grid.size, why_not_hounsfield(image) is None, [], "")
+    content, layout = (
+        fingerprint(voxels, rounded(image.grid.affine)),
+        fingerprint(storage.shape, rounded(storage.affine), qform),
+    )
+    return Facts(
+        "", voxels, content, layout, image.grid.ndim, image.grid.size, why_not_hounsfield(image) is None, [], ""
+    )
 
 
 def _examine(_: None, scan: Scan) -> Facts:
     stamp, problems, image = _stamp(scan), [], None
     try:
-        image = read_image(scan.image)
-        facts = replace(image_facts(image), stamp=stamp)
+        image, storage = read_scan(scan.image)
+        facts = replace(image_facts(image, storage), stamp=stamp)
     except RegqaError as problem:
         problems.append(str(problem))
     try:

@@ -53,6 +53,7 @@ def calibrate(evidence: Evidence, loop_estimates: np.ndarray, usable: np.ndarray
     margin = np.full_like(dice, np.nan)
     for column in np.flatnonzero(np.isfinite(errors).any(axis=0)):
         margin[:, column] = _margin(errors[:, column], dice[:, column], scans)
+    margin[(counted & ~calibrated).any(axis=1), -1] = np.nan
     return Calibrated(dice, margin, np.column_stack([evidence.true_dice, mean_present(evidence.true_dice)]))
 
 

@@ -49,13 +49,10 @@ def estimate_from_loops(table: LoopTable, method: str, per_target: bool = False)
     pairs = np.array([(atlas, scan) for scan in table.targets for atlas in table.atlases if atlas != scan], int)
     pairs = pairs.reshape(-1, 2)
     dice = loop_estimates(table, pairs, method, per_target)
-    draws = np.zeros((len(table.ids), len(table.labels)), bool)
-    for label, column in enumerate(table.loop_dice.T):
-        draws[table.loops[np.isfinite(column), 0], label] = True
-    lacking = (~draws & draws.any(axis=1, keepdims=True))[pairs[:, 0]]
+    lacking = (~table.draws & table.draws.any(axis=1, keepdims=True))[pairs[:, 0]]
     dice[lacking] = 0
-    dice = np.column_stack([dice, dice.mean(axis=1)])
-    reasons = _with_summary(np.where(lacking, flags.LACKS_LABEL, "").astype(object), table.labels)
+    dice = np.column_stack([dice, dice[:, table.common_labels].mean(axis=1)])
+    reasons = _with_summary(np.where(lacking, flags.LACKS_LABEL, "").astype(object), table)
     unknown = np.full_like(dice, np.nan)
     return Estimation(pairs, dice, unknown, unknown, reasons, unknown)
 
@@ -72,10 +69,10 @@ def estimate_calibrated(table: LoopTable, per_target: bool = False) -> Estimatio
     suspect = flags.suspect_labels(evidence, table.atlases, scans)
     counted, lacking = view != flags.OUT_OF_VIEW, np.isnan(evidence["soft_vote"])
     usable = counted & ~suspect[atlas] & ~suspect[scan] & ((soundness[atlas] == 1) & (soundness[scan] == 1))[:, None]
-    fitted = calibrate(evidence, from_loops, usable, counted)
+    fitted = calibrate(evidence, from_loops, usable, counted & table.common_labels)
 
     # Nothing like an unsound scan was seen in calibration, so its interval reaches down to 0.
-    kept = soundness[scan, None] * np.column_stack([counted & ~lacking, counted.any(axis=1)])
+    kept = soundness[scan, None] * np.column_stack([counted & ~lacking, (counted & table.common_labels).any(axis=1)])
     dice = np.nan_to_num(fitted.dice) * kept
     margin = fitted.margin.copy()
     margin[:, :-1][lacking] = 0
@@ -85,17 +82,19 @@ def estimate_calibrated(table: LoopTable, per_target: bool = False) -> Estimatio
         [view, flags.UNLIKE_ATLASES, view, flags.LACKS_LABEL, flags.SUSPECT_ATLAS],
         "",
     )
-    return Estimation(evidence.pairs, dice, low, high, _with_summary(reasons, table.labels), fitted.true_dice)
+    return Estimation(evidence.pairs, dice, low, high, _with_summary(reasons, table), fitted.true_dice)
 
 
-def _with_summary(reasons: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _with_summary(reasons: np.ndarray, table: LoopTable) -> np.ndarray:
     """Append each pair's flag for the mean: the labels' flags, each after its labels unless it is everyone's."""
     summaries = np.full(len(reasons), "", object)
-    for row in np.flatnonzero((reasons != "").any(axis=1)):
-        for reason in sorted(set(reasons[row]) - {""}):
-            named = reasons[row] == reason
-            which = "" if named.all() else f"label {', '.join(map(str, labels[named]))}: "
-            summaries[row] += f"{'; ' * bool(summaries[row])}{which}{reason}"
+    in_mean, labels = reasons[:, table.common_labels], table.labels[table.common_labels]
+    for row in np.flatnonzero((in_mean != "").any(axis=1)):
+        parts = []
+        for reason in sorted(set(in_mean[row]) - {""}):
+            named = in_mean[row] == reason
+            parts.append(reason if named.all() else f"label {', '.join(map(str, labels[named]))}: {reason}")
+        summaries[row] = "; ".join(parts)
     return np.column_stack([reasons, summaries])
 
 

@@ -8,6 +8,7 @@ import SimpleITK as sitk
 from regqa.core.errors import RegqaError
 from regqa.core.image import scale_and_shift
 from regqa.io.images import label_values, read_image, read_labels, read_scan, write_image
+from regqa.io.itk_images import affine_of
 from tests.phantoms import ORIENTATIONS, make_head, nifti, rotation, save
 
 SCAN, LABELS = make_head(0)
@@ -191,6 +192,19 @@ def test_label_maps_in_floats_another_order_and_a_rounded_header(tmp_path, orien
         orientation,
     )
     assert np.array_equal(read_labels(path, grid).voxels, LABELS.astype(int) * 300)
+
+
+def test_many_thin_labels_are_not_taken_for_blur(tmp_path):
+    discs = np.zeros((20, 20, 30), np.uint8)
+    discs[2:18, 2:18, 1::3] = np.arange(1, 11)
+    assert len(label_values("a.nii", read_labels(save(tmp_path / "a.nii", discs)))) == 10
+
+
+def test_a_header_with_no_orientation_is_read_as_itk_reads_it(tmp_path):
+    image = nib.Nifti1Image(SCAN, None)
+    image.header.set_zooms((1.5, 2, 3))
+    nib.save(image, tmp_path / "a.nii")
+    np.testing.assert_allclose(read_scan(tmp_path / "a.nii")[1].affine, affine_of(sitk.ReadImage(tmp_path / "a.nii")))
 
 
 def test_label_maps_that_cannot_be_right_are_refused(tmp_path):

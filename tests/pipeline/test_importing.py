@@ -160,5 +160,7 @@ def test_the_whole_chain_runs_on_imported_fields(study, finished):
     assert rewritten(before, out / "pairs") == set()
     ours, theirs = ([float(row["dice"]) for row in rows_of(folder / "dice.csv")] for folder in (out, finished / "out"))
     np.testing.assert_allclose(ours, theirs, atol=0.01)
+    (out / "pairs/plan.json").write_text("{")
+    assert "plan.json: is damaged" in refusal("run", study, "-o", out)[0]
     assert "would overwrite" in refusal("register-all-pairs", study, "-o", out / "pairs")[0]
     assert "would overwrite" in refusal("import-transforms", study, study / "t.csv", "-o", study / "out/pairs")[0]

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from regqa.io.images import write_image
 from regqa.pipeline import all_pairs
 from regqa.pipeline.workers import Failure, Workers, allowed_jobs
 from tests.cluster import wait_until
@@ -45,9 +46,8 @@ def test_a_rerun_does_exactly_what_is_missing_damaged_or_stale(study, finished):
         regqa("run", study, "-o", study / "out")
         return rewritten(before, pairs)
 
-    save(study / "images/s7.nii.gz", voxels_of(study / "images/s7.nii.gz").astype(np.int16), orientation="LPS")
+    save(study / "images/s7.nii.gz", voxels_of(study / "images/s7.nii.gz").astype(np.int16))
     assert redone() == set()
-    save(study / "images/s7.nii.gz", voxels_of(finished / "images/s7.nii.gz"))
     (pairs / "s0/s1.npz").unlink()
     os.truncate(pairs / "s2/s3.npz", 900)
     shutil.copy(pairs / "s4/s5.npz", pairs / "s4/s6.npz")
@@ -126,6 +126,38 @@ def test_a_segmentation_corrected_by_hand_is_set_aside_not_overwritten(study, fi
     assert "moved here and not overwritten" in regqa("run", study, "-o", study / "out")
     assert [path.read_bytes() for path in (study / "out/segmentations/edited").iterdir()] == [corrected]
     assert contents(finished / "out/segmentations").items() < contents(study / "out/segmentations").items()
+
+
+def test_outputs_follow_a_scan_that_is_saved_in_another_axis_order(study):
+    save(study / "images/s7.nii.gz", voxels_of(study / "images/s7.nii.gz"), orientation="LPS")
+    assert "7 to register" in regqa("run", study, "-o", study / "out")
+    regqa("run", study, "-o", study / "fresh")
+    assert contents(study / "out") == contents(study / "fresh")
+
+
+def test_missing_segmentations_and_other_estimates_are_noticed(study):
+    out = study / "out"
+    (out / "segmentations/s6.nii.gz").unlink()
+    assert "segmentations: stale" in regqa("status", out)
+    assert "Segmenting: 1 of 1" in regqa("segment", study, out / "pairs", out / "dice.csv", "-o", out / "segmentations")
+    assert "segmentations: done" in regqa("status", out)
+    regqa("estimate-dice", out / "loops.npz", "-o", out / "dice.csv", "--method", "alg-add")
+    assert "mend it with regqa segment" in refusal("report", study, out)[0]
+
+
+def test_segmenting_goes_on_past_a_failure_and_resumes(study, monkeypatch):
+    def write_all_but_one(path, *arguments):
+        if path.name == "s6.nii.gz":
+            raise MemoryError
+        write_image(path, *arguments)
+
+    segment = ("segment", study, study / "out/pairs", study / "out/dice.csv", "-o", study / "new", "--jobs", 1)
+    with monkeypatch.context() as patch:
+        patch.setattr("regqa.pipeline.segmentation.write_image", write_all_but_one)
+        assert refusal(*segment) == ["Error: s6: ran out of memory; try fewer --jobs"]
+    assert not (study / "new/volumes.csv").exists()
+    assert "Segmenting: 1 of 1" in regqa(*segment)
+    assert contents(study / "new") == contents(study / "out/segmentations")
 
 
 def register_or_die(work, pair):

@@ -17,7 +17,9 @@ def test_all_of_a_cohorts_problems_are_listed_before_any_work(study):
     save(study / "labels/s2.nii.gz", (labels > 0).astype(np.uint8) * 255)
     save(study / "labels/stray.nii.gz", labels)
     save(study / "images/s7.nii", scan)
+    (study / "images/other.mhd").touch()
     expected = {
+        "other.mhd": "is not an image",
         "cut.nii.gz": "cut off",
         "flat.nii.gz": "is 2D",
         "twin.nii": "same scan as 's6'",
@@ -51,7 +53,7 @@ def test_a_cohort_that_cannot_work_gets_one_line(study, rows, cause):
 
 def test_a_cohort_as_people_save_it_gives_the_clean_result(study, finished):
     ids = ["007", "1e5", "=1+1", "NA", "Größe 2", "-x", '<b>&"', "sub-01.v2"]
-    lines = ["My cohort;;", "", "Labels;ID;Image"]
+    lines = ["My cohort;;", "", "Labels;ID;Image;label"]
     for number, name in enumerate(ids):
         image = save(
             study / f"odd/{number}.nii",
@@ -65,7 +67,7 @@ def test_a_cohort_as_people_save_it_gives_the_clean_result(study, finished):
             voxels_of(study / f"truth/s{number}.nii.gz") * np.float32(0.9999),
             orientation="LAS",
         )
-        lines.append(f"{labels if number < 5 else ''};{name};odd\\{image.name}")
+        lines.append(f"{labels if number < 5 else ''};{name};odd\\{image.name};control")
     (study / "c.csv").write_text("\r\n".join(lines), encoding="utf-8-sig", newline="")
     regqa("run", study / "c.csv", "-o", study / "odd-out")
     ours = [(row["atlas"], row["target"], row["dice"]) for row in read_table(study / "odd-out/dice.csv", ("dice",))]

@@ -174,6 +174,23 @@ def test_an_atlas_that_lacks_a_label_abstains_on_it(study):
     assert mean_overlap(voxels_of(study / "out/segmentations/s6.nii.gz"), voxels_of(study / "truth/s6.nii.gz")) > 0.9
 
 
+def test_a_stray_label_in_one_atlas_does_not_sway_the_mean(study, finished):
+    labels = voxels_of(study / "truth/s3.nii.gz").copy()
+    labels[15, 17, 2] = 7
+    save(study / "labels/s3.nii.gz", labels)
+    assert "only one atlas draws label 7" in regqa("run", study, "-o", study / "out")
+    ours, clean = (
+        [float(row[name]) for row in overall(folder) for name in ("dice", "low")] for folder in (study, finished)
+    )
+    np.testing.assert_allclose(ours, clean, atol=0.003)
+
+
+def test_a_table_without_means_is_ranked_by_them(tmp_path):
+    (tmp_path / "d.csv").write_text("atlas,target,label,dice\na,t,1,0.9\na,t,2,0.5\nb,t,1,0.8\nb,t,2,0.7\n")
+    regqa("select-atlas", tmp_path / "d.csv", "-o", tmp_path / "s.csv")
+    assert [(row["atlas"], row["dice"]) for row in rows_of(tmp_path / "s.csv")] == [("b", "0.75")]
+
+
 def test_each_fusion_against_a_plain_one(finished, tmp_path):
     for fusion in ("best", "majority"):
         regqa(
