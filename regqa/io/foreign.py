@@ -12,7 +12,7 @@ from regqa.core.errors import RegqaError
 from regqa.io import nifti
 from regqa.io.files import read_text
 from regqa.io.images import blaming, stem
-from regqa.io.itk_images import itk_cause
+from regqa.io.itk_images import itk_failure
 from regqa.io.itk_transforms import swap_ras_lps
 from regqa.io.storage import Storage
 
@@ -22,12 +22,9 @@ _NO_INITIAL = "NoInitialTransform"
 
 @contextmanager
 def _reading(path: Path, what: str) -> Iterator[None]:
-    with blaming(path):
+    with blaming(path), itk_failure(f"is not {what}"):
         path.stat()
-        try:
-            yield
-        except RuntimeError as error:
-            raise ValueError(f"is not {what}: {itk_cause(error)}") from error
+        yield
 
 
 def read_itk_transform(path: Path) -> sitk.Transform:

@@ -1,5 +1,9 @@
 """NRRD, MetaImage and DICOM series, through SimpleITK."""
 
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +15,22 @@ from regqa.io.storage import RAS_TO_LPS, Storage
 _READERS = {".nrrd": "NrrdImageIO", ".mha": "MetaImageIO"}
 
 
-def itk_cause(error: RuntimeError) -> str:
-    """ITK puts source paths and addresses before the cause, which is on its last line."""
-    return str(error).strip().splitlines()[-1].split("): ")[-1]
+@contextmanager
+def itk_failure(meaning: str) -> Iterator[None]:
+    """Turn an ITK error into a `ValueError` of one line. Its libraries also print to descriptor 2, so that is muted."""
+    sys.stderr.flush()
+    standard_error = os.dup(2)
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    except RuntimeError as error:
+        # Source paths and addresses come first. MetaImage ends on errno's text, even if that is "Success".
+        cause = str(error).strip().splitlines()[-1].split("): ")[-1]
+        raise ValueError(meaning if cause.startswith("Reason:") else f"{meaning}: {cause}") from error
+    finally:
+        os.dup2(standard_error, 2)
+        os.close(standard_error)
 
 
 def affine_of(image: sitk.Image | sitk.ImageFileReader) -> np.ndarray:
@@ -27,14 +44,8 @@ def affine_of(image: sitk.Image | sitk.ImageFileReader) -> np.ndarray:
 
 
 def read(path: Path) -> tuple[np.ndarray, Storage]:
-    shown = sitk.ProcessObject.GetGlobalWarningDisplay()
-    sitk.ProcessObject.SetGlobalWarningDisplay(False)
-    try:
+    with itk_failure("is cut off or corrupt"):
         return _read_series(path) if path.is_dir() else _read_file(path)
-    except RuntimeError as error:
-        raise ValueError(f"cannot be read: {itk_cause(error)}") from error
-    finally:
-        sitk.ProcessObject.SetGlobalWarningDisplay(shown)
 
 
 def _header(path: Path | str, image_io: str) -> sitk.ImageFileReader:

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from regqa.core.errors import RegqaError
 from regqa.core.image import Grid, apply_matrix, scale_and_shift
 from regqa.core.transform import Transform
 from regqa.io import itk_images, nifti
+from regqa.io.images import blaming
 from regqa.io.storage import RAS_TO_LPS, Storage
 
 _MAX_NODES = 4_000_000
@@ -31,12 +31,8 @@ class ItkSpace:
             reader = sitk.ImageFileReader()
             reader.SetImageIO("NiftiImageIO")
             reader.SetFileName(str(path))
-            try:
+            with blaming(path), itk_images.itk_failure("ITK cannot read it, so no ITK transform refers to it"):
                 reader.ReadImageInformation()
-            except RuntimeError as error:
-                raise RegqaError(
-                    f"{path}: ITK cannot read it, so no ITK transform refers to it: {itk_images.itk_cause(error)}"
-                ) from error
             affine = itk_images.affine_of(reader)
         return cls(storage.grid, RAS_TO_LPS @ affine @ storage.inside_to_stored @ storage.grid.inverse)
 

@@ -1,4 +1,5 @@
 import gzip
+import os
 
 import nibabel as nib
 import numpy as np
@@ -107,11 +108,16 @@ def test_stray_non_finite_voxels_take_their_neighbours_and_masks_take_the_backgr
 
 @pytest.mark.parametrize("suffix", ["nrrd", "mha"])
 @pytest.mark.parametrize("orientation", ["RAS", "SPR"])
-def test_itk_formats(tmp_path, suffix, orientation):
+def test_itk_formats(tmp_path, capfd, suffix, orientation):
     sitk.WriteImage(
         sitk.ReadImage(save(tmp_path / "a.nii", SCAN, orientation=orientation)), tmp_path / f"a.{suffix}", True
     )
     assert_clean(tmp_path / f"a.{suffix}")
+    os.truncate(tmp_path / f"a.{suffix}", 9000)
+    capfd.readouterr()
+    with pytest.raises(RegqaError, match="is cut off or corrupt"):
+        read_image(tmp_path / f"a.{suffix}")
+    assert capfd.readouterr().err == ""
 
 
 def write_series(folder, uid="1.2.3", skip=(), tilt=0.0):
