@@ -46,7 +46,7 @@ def plot_boxes(path: PathLike, scan: Image, boxes: Boxes) -> None:
         picture = coarse.voxels.clip(-400, 500).take(range(depth // 4, depth - depth // 4), cut).mean(axis=cut)
         limits = [limit(corners[:, axis]) for axis in (across, 2) for limit in (np.min, np.max)]
         axes.imshow(picture.T, "gray", origin="lower", extent=limits, interpolation="bicubic")
-        for number in np.flatnonzero(boxes.in_view > 0.1):
+        for number in np.flatnonzero(boxes.in_view > 0.1).tolist():
             low, high = boxes.faces[number, 0::2][[across, 2]], boxes.faces[number, 1::2][[across, 2]]
             name = boxes.organs[number].replace("$", r"\$")
             axes.add_patch(
