@@ -14,9 +14,8 @@ LAYERS = ["core", "io", "organs", "register", "quality", "pipeline", "cli"]
 def test_imports_go_down_only():
     for height, layer in enumerate(LAYERS):
         for path in (ROOT / "regqa" / layer).glob("*.py"):
-            assert not set(re.findall(r"(?:from|import) regqa\.(\w+)", path.read_text())) & set(LAYERS[height + 1 :]), (
-                path
-            )
+            imported = re.findall(r"(?:from|import) regqa\.(\w+)", path.read_text("utf-8"))
+            assert not set(imported) & set(LAYERS[height + 1 :]), path
 
 
 def test_each_cached_kernel_has_one_signature(study, slices):

@@ -42,7 +42,7 @@ class Carried:
 
     share: np.ndarray  # of the label in each voxel, 0 to 1
     grey: np.ndarray  # in the target's contrast
-    covered: np.ndarray  # where the atlas has anything to say
+    covered: np.ndarray  # where the atlas, and any scan on the way, is in view
 
 
 def carry(atlas: Atlas, label: int, path: list[Transform], target: Image) -> Carried:
@@ -57,6 +57,8 @@ def carry(atlas: Atlas, label: int, path: list[Transform], target: Image) -> Car
         share.reshape(-1),
     )
     grey, covered = sample_intensities(atlas.grey.voxels, positions), within(atlas.grey.grid.shape, positions)
+    if len(path) > 1:  # beyond the scan on the way, its registration is only a guess
+        covered &= within(path[1].control.shape, trace(target.grid, path[:1], path[1].control))
     return Carried(share, apply_curve(grey, grey_curve(*paired_greys(grey, target.voxels, covered))[0]), covered)
 
 

@@ -65,7 +65,7 @@ def estimate_calibrated(table: LoopTable, per_target: bool = False) -> Estimatio
     atlas, scan = evidence.pairs.T
     from_loops = loop_estimates(table, evidence.pairs, per_target=per_target, tolerance=1e-5)
     view = flags.view_flags(evidence, scans)[scan]
-    soundness = flags.soundness(evidence, from_loops, table.atlases, scans)
+    soundness = flags.soundness(table, evidence, from_loops)
     suspect = flags.suspect_labels(evidence, table.atlases, scans)
     counted, lacking = view != flags.OUT_OF_VIEW, np.isnan(evidence["soft_vote"])
     usable = counted & ~suspect[atlas] & ~suspect[scan] & ((soundness[atlas] == 1) & (soundness[scan] == 1))[:, None]

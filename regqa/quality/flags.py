@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from regqa.core.overlap import mean_present
-from regqa.io.loop_tables import Evidence
+from regqa.io.loop_tables import Evidence, LoopTable
 
 OUT_OF_VIEW = "outside the field of view"
 PARTLY_IN_VIEW = "partly outside the field of view"
@@ -41,20 +40,23 @@ def view_flags(evidence: Evidence, scans: int) -> np.ndarray:
     return np.select([in_view < _OUT_BELOW, in_view < _PARTLY_BELOW], [OUT_OF_VIEW, PARTLY_IN_VIEW], "").astype(object)
 
 
-def soundness(evidence: Evidence, loop_estimates: np.ndarray, atlases: np.ndarray, scans: int) -> np.ndarray:
+def soundness(table: LoopTable, evidence: Evidence, loop_estimates: np.ndarray) -> np.ndarray:
     """For each scan, from 1 if it matches the atlases as they match each other to 0 if it is plainly something else.
 
     Registration can bend any picture until the atlases agree on it, so agreement cannot be the test. But their grey
     then fits badly, and the registrations do not close loops.
     """
-    seen = view_flags(evidence, scans) != OUT_OF_VIEW
-    shortfalls = []
-    for values, usual_alone in ((evidence["correlation"], _USUAL_CORRELATION), (loop_estimates, 0.9)):
-        each = np.where(seen, per_scan(evidence, values, scans, 0.5), np.nan)
-        usual = quantile_present(each[atlases], 0.5)
-        usual = np.where(np.isfinite(usual), usual, usual_alone)
-        shortfalls.append(mean_present(1 - each / usual.clip(0.05)))
-    correlation, loops = np.nan_to_num(shortfalls).clip(0)
+    scans = len(table.ids)
+    judged = (view_flags(evidence, scans) != OUT_OF_VIEW) & table.common_labels
+
+    def shortfall(values: np.ndarray, usual_alone: float) -> np.ndarray:
+        each = np.where(judged, per_scan(evidence, values, scans, 0.5), np.nan)
+        usual = np.nan_to_num(quantile_present(each[table.atlases], 0.5), nan=usual_alone)
+        # Summed before dividing, so that a label with faint edges has little say.
+        lost, expected = np.nansum(usual - each, axis=1), (usual * np.isfinite(each)).sum(axis=1)
+        return (lost / expected.clip(0.05)).clip(0)
+
+    correlation, loops = shortfall(evidence["correlation"], _USUAL_CORRELATION), shortfall(loop_estimates, 0.9)
     # Loops also break through no fault of the scan, as when its partners show other parts of the body.
     return np.interp(correlation + np.minimum(loops / 2, correlation), _DOUBTFUL_SHORTFALL, (1, 0))
 

@@ -22,10 +22,12 @@ _UNCOVERED = np.float32(0.01)
 class Tally:
     votes: np.ndarray | float = 0.0
     weight: np.ndarray | float = 0.0
+    covered: np.ndarray | bool = False  # by any of the voters
 
     def add(self, other: Tally, trust: float = 1.0) -> None:
         self.votes = self.votes + float(trust) * other.votes
         self.weight = self.weight + float(trust) * other.weight
+        self.covered = self.covered | other.covered
 
     @property
     def probability(self) -> np.ndarray:
@@ -102,7 +104,7 @@ class Ballot:
         grey = self.grey.voxels
         levelled = carried.grey + box_mean(grey - carried.grey, 3)  # a bias field must not count as a mismatch
         say = np.where(carried.covered, np.float32(1), _UNCOVERED)
-        tally = Tally()
+        tally = Tally(covered=carried.covered)
         for axis, step in [(0, 0)] + [
             (axis, step) for axis in range(3)[self.grey.grid.axes] for step in (-1, 1) if search
         ]:
@@ -114,7 +116,7 @@ class Ballot:
 
 def joint_probability(direct: Tally, two_hop: Tally) -> np.ndarray:
     """Direct votes are sharper, and two-hop votes get round a registration that failed. Each has half the say."""
-    return (direct.probability + two_hop.probability) / 2 if np.ndim(two_hop.weight) else direct.probability
+    return np.where(two_hop.covered, (direct.probability + two_hop.probability) / 2, direct.probability)
 
 
 def trust_from(scores: dict[int, float]) -> dict[int, float]:

@@ -24,7 +24,7 @@ def test_help_loads_no_numerical_library():
 
 
 def test_every_command_and_option_is_in_the_manual():
-    manual = (ROOT / "docs/commands.md").read_text()
+    manual = (ROOT / "docs/commands.md").read_text("utf-8")
     for name, command in cli.commands.items():
         assert f"regqa {name} " in manual
         assert all(
@@ -43,7 +43,7 @@ def test_the_readmes_commands_run(finished, tmp_path, monkeypatch):
     (tmp_path / "sample_data/cohort.csv").write_text("\n".join(["id,image,labels", *rows]))
     (tmp_path / "sample_data/images").symlink_to(SAMPLES / "images")
     monkeypatch.chdir(tmp_path)
-    commands = re.findall(r"^regqa (.+?)(?: +#.*)?$", (ROOT / "README.md").read_text(), re.MULTILINE)
+    commands = re.findall(r"^regqa (.+?)(?: +#.*)?$", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
     assert len(commands) >= 3
     for command in commands:
         regqa(*shlex.split(command))
@@ -109,7 +109,7 @@ def test_the_wheel_works_from_any_folder_and_writes_nothing_into_itself(tmp_path
     ]
     assert [job.wait() for job in jobs] == [0, 0]
     subprocess.run([*command, "2.csv"], cwd=tmp_path, env=os.environ | settings, check=True)
-    assert len({(tmp_path / f"{number}.csv").read_text() for number in range(3)}) == 1
+    assert len({(tmp_path / f"{number}.csv").read_text("utf-8") for number in range(3)}) == 1
     assert sorted((tmp_path / "site").rglob("*")) == installed
     assert list((tmp_path / "cache").rglob("*.nbc"))
 

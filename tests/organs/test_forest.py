@@ -19,7 +19,7 @@ from regqa.pipeline.training import boxes_of_labels, train_forest
 from tests.commands import refusal, regqa, rows_of
 from tests.phantoms import SAMPLES, make_head, save, voxels_of
 
-QUICK = train.Effort(variations=4, organ_trees=3, face_trees=3)
+QUICK = train.Effort(variations=12, organ_trees=3, face_trees=2, face_voters=40)
 IMAGE = SAMPLES / "images/torso_07.nii.gz"
 
 

@@ -75,7 +75,7 @@ def test_a_cohort_as_people_save_it_gives_the_clean_result(study, finished):
         (ids[int(row["atlas"][1])], ids[int(row["target"][1])], row["dice"])
         for row in rows_of(finished / "out/dice.csv")
     ]
-    assert "\n=" not in (study / "odd-out/dice.csv").read_text()
+    assert "\n=" not in (study / "odd-out/dice.csv").read_text("utf-8")
     written, clean = (
         sitk.ReadImage(study / "odd-out/segmentations/-x.nii.gz"),
         sitk.ReadImage(finished / "out/segmentations/s5.nii.gz"),
