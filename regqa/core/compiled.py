@@ -48,5 +48,8 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a helper that only kernels call."""
-    return numba.njit(forceinline=True, **_OPTIONS)(function)
+    """Compile a helper that only kernels call. It must neither allocate nor return an array.
+
+    In exchange it counts no references, which would cost more than its own work.
+    """
+    return numba.njit(forceinline=True, _nrt=False, **_OPTIONS)(function)
