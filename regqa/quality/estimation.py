@@ -25,7 +25,7 @@ class Estimation:
 
 
 def loop_estimates(
-    table: LoopTable, pairs: np.ndarray, method: str = "opt-mul", per_target: bool = False, tolerance: float = 1e-8
+    table: LoopTable, pairs: np.ndarray, method: str = "opt-mul", per_target: bool = False, rough: bool = False
 ) -> np.ndarray:
     """A loop method's Dice for each pair and label. A scan that is an atlas gets a system without its own loops."""
     estimates = np.full((len(pairs), len(table.labels)), np.nan)
@@ -41,7 +41,7 @@ def loop_estimates(
             scans, loops, dice = len(members), np.searchsorted(members, loops[chosen]), dice[chosen]
             wanted, owner = np.searchsorted(members, wanted), int(np.searchsorted(members, owner))
         for label, column in enumerate(dice.T):
-            estimates[rows, label] = solve_loops(scans, loops, column, wanted, method, owner, tolerance)
+            estimates[rows, label] = solve_loops(scans, loops, column, wanted, method, owner, rough)
     return estimates
 
 
@@ -63,7 +63,7 @@ def estimate_calibrated(table: LoopTable, per_target: bool = False) -> Estimatio
     if evidence is None:
         raise ValueError("the table holds no evidence")
     atlas, scan = evidence.pairs.T
-    from_loops = loop_estimates(table, evidence.pairs, per_target=per_target, tolerance=1e-5)
+    from_loops = loop_estimates(table, evidence.pairs, per_target=per_target, rough=True)
     view = flags.view_flags(evidence, scans)[scan]
     soundness = flags.soundness(table, evidence, from_loops)
     suspect = flags.suspect_labels(evidence, table.atlases, scans)

@@ -25,7 +25,7 @@ def suggest_labels(table: LoopTable, best_dice: dict[int, float], count: int) ->
     pairs = np.column_stack(np.divmod(legs, len(table.ids)))
     pairs = pairs[np.isin(pairs[:, 1], candidates)]
     moving, fixed = pairs.T
-    fits = np.nan_to_num(mean_present(loop_estimates(table, pairs, tolerance=1e-4)))
+    fits = np.nan_to_num(mean_present(loop_estimates(table, pairs, rough=True)))
     served, lacking = np.zeros((2, len(table.ids)))
     from_atlas = np.isin(moving, table.atlases)
     np.maximum.at(served, fixed[from_atlas], fits[from_atlas])

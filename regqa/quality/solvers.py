@@ -9,6 +9,7 @@ from regqa.quality.system import LoopSystem, build_system, conjugate_gradients
 LOOP_METHODS = ("opt-mul", "opt-add", "alg-mul", "alg-add")
 DICE_FLOOR = 1e-3  # a loop Dice of 0 has no logarithm
 _MAX_STEPS = 5000
+_TOLERANCE = {False: 1e-8, True: 1e-5}  # by whether a rough solution will do
 
 
 def solve_loops(
@@ -18,11 +19,12 @@ def solve_loops(
     pairs: np.ndarray,
     method: str = "opt-mul",
     left_out: int = -1,
-    tolerance: float = 1e-8,
+    rough: bool = False,
 ) -> np.ndarray:
     """Estimate the Dice of `pairs`, rows of (moving, fixed), from one label's loop Dice. NaN for a pair in no loop.
 
-    Loops that start at scan `left_out` are not used, so that its label plays no part.
+    Loops that start at scan `left_out` are not used, so that its label plays no part. A `rough` solution
+    is less precise, and is not the shortest where finding that would be slow.
     """
     multiplicative = method.endswith("mul")
     system = build_system(
@@ -33,36 +35,28 @@ def solve_loops(
     unknowns = conjugate_gradients(system.normal_product, system.right_side)
     low, high = (-np.inf, 0.0) if multiplicative else (0.0, 1.0)
     if method.startswith("opt") and (unknowns.min() < low or unknowns.max() > high):
-        unknowns = _least_norm(system, _bounded_fit(system, unknowns, low, high, tolerance), low, high, tolerance)
+        unknowns = _least_norm(system, _bounded_fit(system, unknowns, low, high, rough), low, high, rough)
     wanted = pairs[:, 0].astype(np.intp) * scans + pairs[:, 1]
     places = np.searchsorted(system.keys, wanted).clip(max=len(system.keys) - 1)
     estimates = np.where((system.keys[places] == wanted) & (system.loop_counts[places] > 0), unknowns[places], np.nan)
     return np.exp(estimates) if multiplicative else estimates
 
 
-def _bounded_fit(system: LoopSystem, start: np.ndarray, low: float, high: float, tolerance: float) -> np.ndarray:
+def _bounded_fit(system: LoopSystem, start: np.ndarray, low: float, high: float, rough: bool) -> np.ndarray:
     """Projected gradient descent. Each loop has three legs, so three times the diagonal bounds AᵀA from above."""
     rate = 1 / (3 * system.loop_counts.clip(1))
     return _accelerate(
         lambda d: (d - rate * (system.normal_product(d) - system.right_side)).clip(low, high),
         start.clip(low, high),
-        tolerance / 10,
+        _TOLERANCE[rough] / 10,
     )
 
 
-def _least_norm(system: LoopSystem, fit: np.ndarray, low: float, high: float, tolerance: float) -> np.ndarray:
+def _least_norm(system: LoopSystem, fit: np.ndarray, low: float, high: float, rough: bool) -> np.ndarray:
     """Among the bounded solutions that give the same loops as `fit`, find the shortest.
 
     By duality it is clip(z) for some z with no part in the null space, and ascent on z finds that.
     """
-    visible_part = _range_projection(system)
-    return _accelerate(lambda z: z + visible_part(fit - z.clip(low, high)), visible_part(fit), tolerance).clip(
-        low, high
-    )
-
-
-def _range_projection(system: LoopSystem) -> Callable[[np.ndarray], np.ndarray]:
-    """Remove what no loop sees. That is usually the potentials alone, which are quick; a random vector tells."""
 
     def in_general(unknowns: np.ndarray) -> np.ndarray:
         return conjugate_gradients(system.normal_product, system.normal_product(unknowns))
@@ -70,8 +64,14 @@ def _range_projection(system: LoopSystem) -> Callable[[np.ndarray], np.ndarray]:
     def without_potentials(unknowns: np.ndarray) -> np.ndarray:
         return unknowns - system.potential_part(unknowns)
 
+    # The null space is usually the potentials alone, which are quick to remove. A random vector tells.
     probe = np.random.default_rng(0).normal(size=len(system.keys)) * (system.loop_counts > 0)
-    return without_potentials if np.allclose(in_general(probe), without_potentials(probe), atol=1e-5) else in_general
+    is_quick = np.allclose(in_general(probe), without_potentials(probe), atol=1e-5)
+    if rough and not is_quick:
+        return fit
+    visible_part = without_potentials if is_quick else in_general
+    ascent = _accelerate(lambda z: z + visible_part(fit - z.clip(low, high)), visible_part(fit), _TOLERANCE[rough])
+    return ascent.clip(low, high)
 
 
 def _accelerate(step: Callable[[np.ndarray], np.ndarray], start: np.ndarray, tolerance: float) -> np.ndarray:
