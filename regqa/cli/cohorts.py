@@ -1,24 +1,11 @@
 """Subcommands that check and register a cohort."""
 
-import math
-import re
 from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
-from regqa.cli import options
-
-
-def _parse_minutes(_context: click.Context, _option: click.Parameter, text: str) -> int:
-    """Slurm's notation: minutes, minutes:seconds, hours:minutes:seconds, or days-hours[:minutes[:seconds]]."""
-    if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", text)):
-        raise click.BadParameter("write minutes, or Slurm's hours:minutes:seconds or days-hours")
-    parts = [int(part) for part in match[2].split(":")]
-    units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
-    seconds = int(match[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
-    return max(1, math.ceil(seconds / 60))
+from regqa.cli import cluster, options
 
 
 @click.command()
@@ -29,38 +16,8 @@ def _parse_minutes(_context: click.Context, _option: click.Parameter, text: str)
 @options.partners
 @options.jobs
 @options.dry_run
-@click.option(
-    "--executor",
-    type=click.Choice(["local", "slurm"]),
-    default="local",
-    show_default=True,
-    help="Where pairs and loops are computed.",
-)
-@click.option("--partition", metavar="NAME", help="Slurm: the partition.")
-@click.option("--account", metavar="NAME", help="Slurm: the account.")
-@click.option(
-    "--time",
-    "minutes",
-    metavar="TIME",
-    default="60",
-    show_default=True,
-    callback=_parse_minutes,
-    help="Slurm: each job's limit, as minutes or H:MM:SS.",
-)
-@click.option("--memory", metavar="SIZE", default="4G", show_default=True, help="Slurm: each job's memory.")
-@click.option(
-    "--cpus", type=click.IntRange(1), metavar="N", default=1, show_default=True, help="Slurm: each job's CPUs."
-)
-@click.option(
-    "--array-size",
-    type=click.IntRange(1, 1000),
-    metavar="N",
-    help="Slurm: jobs in an array.  [default: about ten minutes of work each]",
-)
-@click.pass_context
+@cluster.options
 def run(
-    context: click.Context,
-    /,
     cohort: Path,
     output: Path,
     forest: Path | None,
@@ -68,8 +25,7 @@ def run(
     partners: Any,
     jobs: int | None,
     dry_run: bool,
-    executor: str,
-    **slurm: Any,
+    **scheduler: Any,
 ) -> None:
     """Go from a cohort to its report.
 
@@ -77,12 +33,9 @@ def run(
     """
     from regqa.pipeline.all_pairs import PairSettings
     from regqa.pipeline.chain import run
-    from regqa.pipeline.slurm import Slurm
 
-    if executor == "local" and any(context.get_parameter_source(name) is ParameterSource.COMMANDLINE for name in slurm):
-        raise click.UsageError("the Slurm options need --executor slurm")
     settings = PairSettings(forest, partners=partners, atlases=atlases)
-    run(cohort, output, settings, jobs, Slurm(**slurm) if executor == "slurm" else None, dry_run)
+    run(cohort, output, settings, jobs, cluster.chosen(**scheduler), dry_run)
 
 
 @click.command()

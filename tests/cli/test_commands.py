@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from regqa.cli import cli
-from regqa.cli.cohorts import _parse_minutes
+from regqa.cli.cluster import _parse_minutes
 from tests.commands import REGQA, refusal, regqa
 from tests.phantoms import ROOT, SAMPLES
 from tests.tools import need
