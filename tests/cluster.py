@@ -1,4 +1,4 @@
-"""A real Slurm with one node, on the loopback address and with no accounting."""
+"""A real Slurm with one node, on the loopback address and with no accounting, and a fake one for what that lacks."""
 
 import getpass
 import os
@@ -66,7 +66,8 @@ def one_node_slurm(monkeypatch):
             "NodeName": f"{host} NodeAddr=127.0.0.1 CPUs={min(len(os.sched_getaffinity(0)), 2)} RealMemory=8000",
             "PartitionName": "short Nodes=ALL Default=YES",
         }
-        (folder / "slurm.conf").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        lines = [*(f"{key}={value}" for key, value in settings.items()), "PartitionName=brief Nodes=ALL MaxTime=5"]
+        (folder / "slurm.conf").write_text("\n".join(lines) + "\n")
         monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
         subprocess.run(["mungekey", f"--keyfile={folder}/key"], check=True)
         files = [
@@ -86,3 +87,22 @@ def one_node_slurm(monkeypatch):
         yield
         ask("scancel", f"--user={user}")
         wait_until(lambda: not ask("squeue", "--noheader"), 60)
+
+
+class FakeSlurm:
+    """Shell scripts on PATH that note their arguments. At first, array 7 is accepted and ends at once."""
+
+    def __init__(self, folder, monkeypatch):
+        self.folder = folder
+        folder.mkdir()
+        monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+        for name, script in {"sbatch": "echo 7", "squeue": "", "scancel": ""}.items():
+            (folder / f"{name}.calls").touch()
+            self.program(name, script)
+
+    def program(self, name, script):
+        (self.folder / name).write_text(f'#!/bin/sh\necho "$@" >> "$0.calls"\n{script}\n')
+        (self.folder / name).chmod(0o755)
+
+    def calls(self, name):
+        return (self.folder / f"{name}.calls").read_text().splitlines()

@@ -12,14 +12,26 @@ if TYPE_CHECKING:
     from regqa.pipeline.slurm import Slurm
 
 
-def _parse_minutes(_context: click.Context, _option: click.Parameter, text: str) -> int:
+def _parse_minutes(text: str) -> int:
     """Slurm's notation: minutes, minutes:seconds, hours:minutes:seconds, or days-hours[:minutes[:seconds]]."""
     if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", text)):
         raise click.BadParameter("write minutes, or Slurm's hours:minutes:seconds or days-hours")
     parts = [int(part) for part in match[2].split(":")]
     units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
     seconds = int(match[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
-    return max(1, math.ceil(seconds / 60))
+    return math.ceil(seconds / 60)
+
+
+def _request(*names: str, metavar: str, default: str, parse: Callable[[str], object], what: str) -> Callable:
+    """An option for something that each job asks for, unless its value is the word "site"."""
+    return click.option(
+        *names,
+        metavar=metavar,
+        default=default,
+        show_default=True,
+        callback=lambda _context, _option, text: None if text == "site" else parse(text),
+        help=f'Slurm: each job\'s {what}. "site" leaves it to the site.',
+    )
 
 
 _OPTIONS = (
@@ -32,24 +44,27 @@ _OPTIONS = (
     ),
     click.option("--partition", metavar="NAME", help="Slurm: the partition."),
     click.option("--account", metavar="NAME", help="Slurm: the account."),
-    click.option(
+    _request(
         "--time",
         "minutes",
         metavar="TIME",
         default="60",
-        show_default=True,
-        callback=_parse_minutes,
-        help="Slurm: each job's limit, as minutes or H:MM:SS.",
+        parse=_parse_minutes,
+        what="limit, as minutes or H:MM:SS, or 0 for none",
     ),
-    click.option("--memory", metavar="SIZE", default="4G", show_default=True, help="Slurm: each job's memory."),
-    click.option(
-        "--cpus", type=click.IntRange(1), metavar="N", default=1, show_default=True, help="Slurm: each job's CPUs."
-    ),
+    _request("--memory", metavar="SIZE", default="4G", parse=str, what="memory"),
+    _request("--cpus", metavar="N", default="1", parse=click.IntRange(1), what="CPUs"),
     click.option(
         "--array-size",
         type=click.IntRange(1, 1000),
         metavar="N",
         help="Slurm: jobs in an array.  [default: about ten minutes of work each]",
+    ),
+    click.option(
+        "--sbatch",
+        metavar="OPTION",
+        multiple=True,
+        help="Slurm: one more option for sbatch, as in --sbatch=--qos=long. May be repeated.",
     ),
 )
 

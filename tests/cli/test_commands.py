@@ -69,10 +69,11 @@ def test_a_missing_file_gets_one_line_and_nothing_is_written(tmp_path, monkeypat
 
 
 @pytest.mark.parametrize(
-    ("text", "minutes"), [("90", 90), ("5:30", 6), ("2:00:00", 120), ("1-12", 2160), ("1-0:30", 1470)]
+    ("text", "minutes"),
+    [("0", 0), ("0:01", 1), ("90", 90), ("5:30", 6), ("2:00:00", 120), ("1-12", 2160), ("1-0:30", 1470)],
 )
 def test_slurms_time_formats(text, minutes):
-    assert _parse_minutes(None, None, text) == minutes
+    assert _parse_minutes(text) == minutes
 
 
 def test_a_log_gets_plain_lines_and_a_terminal_a_bar(finished):
