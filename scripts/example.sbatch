@@ -2,9 +2,10 @@
 # A cohort as Slurm job arrays, for those who would rather submit by hand than use --executor slurm:
 #
 #   pairs=$(sbatch --parsable example.sbatch pairs cohort.csv out)
-#   loops=$(sbatch --parsable --dependency=afterany:$pairs example.sbatch loops cohort.csv out)
-#   sbatch --dependency=afterany:$loops --array=0 example.sbatch finish cohort.csv out
+#   loops=$(sbatch --parsable --dependency=afterany:${pairs%;*} example.sbatch loops cohort.csv out)
+#   sbatch --dependency=afterany:${loops%;*} --array=0 example.sbatch finish cohort.csv out
 #
+# (%;* drops the cluster's name, which follows the id when SBATCH_CLUSTERS is set.)
 # If jobs run out of time, submit the same three again: each carries on where it stopped.
 #SBATCH --job-name=regqa-shards
 #SBATCH --array=0-19
