@@ -19,7 +19,7 @@ def test_imports_go_down_only():
 
 
 def test_each_cached_kernel_has_one_signature(study, slices):
-    """Jobs that share a compile cache could mix up two builds of one kernel."""
+    """Each further one would add to the first run's wait."""
     for cohort in (study, slices):
         regqa("run", cohort, "-o", cohort / "out", "--atlases", "s0,s1,s2", "--jobs", 1)
         regqa(
