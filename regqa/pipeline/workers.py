@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import loky
 from threadpoolctl import threadpool_limits
 
+from regqa.core.choices import whole_number
 from regqa.core.errors import RegqaError, WriteError
 from regqa.io.files import first_line
 from regqa.pipeline.progress import progress
@@ -20,6 +21,9 @@ from regqa.threads import ONE_THREAD
 Context = TypeVar("Context")
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+# Where psutil is installed, loky takes growth for a leak and replaces the worker, which loses its context. Workers here
+# grow by design, up to their caches' budgets.
+_NEVER_REPLACED = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
 _context: Any = None
 
 
@@ -38,7 +42,7 @@ def allowed_jobs(requested: int | None = None) -> int:
     """At most the CPUs that the affinity mask, the control group and Slurm all grant."""
     granted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE")
     allowed = min(loky.cpu_count(), int(granted)) if granted else loky.cpu_count()
-    return min(requested or allowed, allowed)
+    return allowed if requested is None else min(whole_number("jobs", requested), allowed)
 
 
 class Workers:
@@ -133,7 +137,8 @@ def _in_this_process(
 
 
 def _start_worker() -> Any:
-    return loky.ProcessPoolExecutor(1, initializer=_follow_parent, initargs=(os.getpid(),), env=ONE_THREAD)
+    environment = ONE_THREAD | _NEVER_REPLACED
+    return loky.ProcessPoolExecutor(1, initializer=_follow_parent, initargs=(os.getpid(),), env=environment)
 
 
 def _follow_parent(parent: int) -> None:

@@ -1,0 +1,58 @@
+"""What a user can choose among. Each is made from its name, and a name that is not known is refused."""
+
+import operator
+from enum import StrEnum
+from typing import Any, NoReturn
+
+from regqa.core.errors import RegqaError
+
+
+class Choice(StrEnum):
+    @classmethod
+    def _missing_(cls, value: object) -> NoReturn:
+        raise RegqaError(f"the {cls.__name__.lower()} {value!r} is not one of {', '.join(cls)}")
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [choice.value for choice in cls]
+
+
+class Model(Choice):
+    RIGID = "rigid"
+    SIMILARITY = "similarity"
+    AFFINE = "affine"
+
+
+class Optimizer(Choice):
+    SGD = "sgd"
+    BOBYQA = "bobyqa"
+
+
+class Method(Choice):
+    """Of estimating Dice. All but the first solve the loops alone."""
+
+    CALIBRATED = "calibrated"
+    OPT_MUL = "opt-mul"
+    OPT_ADD = "opt-add"
+    ALG_MUL = "alg-mul"
+    ALG_ADD = "alg-add"
+
+
+class Fusion(Choice):
+    BEST = "best"
+    MAJORITY = "majority"
+    WEIGHTED = "weighted"
+
+
+class Correction(Choice):
+    """What a study can be given in place of its automatic defaults."""
+
+    FOREST = "forest"
+    BOXES = "boxes"
+    LINEAR = "linear"
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    if not hasattr(value, "__index__") or value < least:
+        raise RegqaError(f"{name} must be a whole number from {least} up, not {value!r}")
+    return operator.index(value)
