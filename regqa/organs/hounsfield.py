@@ -9,14 +9,14 @@ TISSUE_HU = -400  # above air and lung, and below fat
 
 
 def why_not_hounsfield(image: Image) -> str | None:
-    """None for CT: it has air, and most of the rest lies between fat and soft tissue with contrast."""
+    """None for CT: it has air, most of the rest lies between fat and soft tissue with contrast, and some is not fat."""
     if image.grid.ndim == 2:
         return "it is a 2D image"
     values = _sample(image)
     body = values[values > max(clipped_air(image), -500)]
     if values.min() <= -100 and body.size > 100:
-        lower, median, upper = np.percentile(body, [25, 50, 75])
-        if lower > -200 and -130 < median < 130 and 0 < upper < 300 and upper - lower > 15:
+        lower, median, upper, dense = np.percentile(body, [25, 50, 75, 97])
+        if lower > -200 and -130 < median < 130 and upper < 300 and dense > 0 and dense - lower > 15:
             return None
     return "its intensities are not Hounsfield units"
 

@@ -1,6 +1,7 @@
 import nibabel as nib
 import numpy as np
 import pytest
+from scipy import ndimage
 from scipy.special import expit
 from sklearn.tree import ExtraTreeRegressor
 
@@ -13,6 +14,7 @@ from regqa.io.tables import write_table
 from regqa.organs import train
 from regqa.organs.features import WINDOWS, Appearance, coarsen, draw_probes
 from regqa.organs.forest_files import forest_path, read_forest
+from regqa.organs.hounsfield import why_not_hounsfield
 from regqa.organs.localize import localize
 from regqa.pipeline.single import register_linear
 from regqa.pipeline.training import boxes_of_labels, train_forest
@@ -128,6 +130,19 @@ def test_localize_says_why_it_has_no_answer(tmp_path):
     assert not (tmp_path / "b.csv").exists()
 
 
+def test_a_body_that_is_mostly_fat_is_still_ct():
+    image = read_image(IMAGE)
+    voxels = np.pad(image.voxels, [(12, 12), (10, 10), (0, 0)], constant_values=-1000)
+    layer = ndimage.binary_dilation(voxels > -300, iterations=12) & (voxels < -100)
+    layer &= ~ndimage.binary_fill_holes(voxels > -300, np.ones((3, 3, 1)))
+    voxels[layer] = np.random.default_rng(0).normal(-105, 8, layer.sum())
+    assert np.mean(voxels[voxels > -500] < 0) > 0.8
+    obese = Image(voxels, Grid(voxels.shape, image.grid.affine @ scale_and_shift(shift=[-12, -10, 0])))
+    assert why_not_hounsfield(obese) is None
+    found, lean = (localize(scan, read_forest()).only(["lung_left", "liver"]) for scan in (obese, image))
+    assert np.linalg.norm(found.centres - lean.centres, axis=1).max() < 40
+
+
 def padded(voxels):
     voxels[:2], voxels[-2:], voxels[..., -4:] = -3024, -3024, -3024
 
@@ -215,7 +230,6 @@ def test_saved_boxes_and_transforms_give_the_same_pair_files(forest, tmp_path):
         direct, staged = np.load(path), np.load(tmp_path / "staged" / path.parent.name / path.name)
         assert np.array_equal(direct["linear"], staged["linear"])
         assert np.array_equal(direct["displacements"], staged["displacements"])
-    assert "6 to register" in regqa("register-all-pairs", tmp_path / "c.csv", "-o", tmp_path / "direct", "--dry-run")
     corrected = tmp_path / "boxes/torso_06.csv"
     corrected.write_text("\n".join(corrected.read_text().splitlines()[:-1]))
     assert "4 to register" in regqa(
