@@ -34,5 +34,13 @@ def pair_times(folder):
     return {f"{path.parent.name}/{path.stem}": path.stat().st_mtime_ns for path in folder.glob("*/*.npz")}
 
 
+def contents(folder):
+    return {
+        str(path.relative_to(folder)): path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file() and ".scans" not in path.parts
+    }
+
+
 def rewritten(before, folder):
     return {pair for pair, time in pair_times(folder).items() if before.get(pair) != time}

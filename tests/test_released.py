@@ -2,13 +2,14 @@
 
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from regqa.io.boxes import read_boxes
 from regqa.io.pairs import read_pair
-from tests.commands import regqa, rows_of
+from tests.commands import refusal, regqa, rows_of
 from tests.phantoms import ROOT, voxels_of
 
 
@@ -71,6 +72,26 @@ def test_the_python_example_of_0_1_0_carries_its_study_on(released):
         "volumes.csv",
     ]
     assert not any("edited" in row["flag"] for row in rows_of(layout.segmentations / "volumes.csv"))
+
+
+def test_its_corrections_are_kept_without_their_files(released):
+    before = {
+        path.relative_to(released): read_pair(path).transform.linear for path in released.glob("corrected/*/*.npz")
+    }
+    for folder in ("boxes", "linear"):
+        shutil.rmtree(folder)
+    for _ in range(2):
+        output = regqa("register-all-pairs", "three.csv", "-o", "corrected")
+        assert "the boxes of torso_03; the linear transforms of torso_00/torso_04" in output
+    given = Path("corrected/torso_00/torso_04.npz")
+    assert np.array_equal(read_pair(given).transform.linear, before[given])
+
+
+def test_its_own_forest_is_asked_for_once(released):
+    (line,) = refusal("register-all-pairs", "three.csv", "-o", "own-forest")
+    assert "--forest" in line
+    regqa("register-all-pairs", "three.csv", "-o", "own-forest", "--forest", "forest.npz")
+    assert "0 to register" in regqa("register-all-pairs", "three.csv", "-o", "own-forest")
 
 
 def test_the_manuals_python_example(released, capsys):

@@ -12,6 +12,9 @@ from regqa.cli import cluster, options
 @options.cohort
 @options.output("The folder for all results.", "DIR")
 @options.forest
+@options.boxes
+@options.linear
+@options.forget
 @options.atlases
 @options.partners
 @options.jobs
@@ -21,6 +24,9 @@ def run(
     cohort: Path,
     output: Path,
     forest: Path | None,
+    boxes: Path | None,
+    linear: Path | None,
+    forget: tuple[str, ...],
     atlases: options.Names,
     partners: Any,
     jobs: int | None,
@@ -34,7 +40,7 @@ def run(
     from regqa.pipeline.all_pairs import PairSettings
     from regqa.pipeline.chain import run
 
-    settings = PairSettings(forest, partners=partners, atlases=atlases)
+    settings = PairSettings(forest, boxes, linear, partners, atlases, forget)
     run(cohort, output, settings, jobs, cluster.chosen(**scheduler), dry_run)
 
 
@@ -61,8 +67,9 @@ def check(**settings: Any) -> None:
 @options.cohort
 @options.output("The folder of pair files.", "DIR")
 @options.forest
-@options.path_option("--boxes", "Use the boxes in DIR/<id>.csv where there are any.", "DIR")
-@options.path_option("--linear", "Use the transforms in DIR/<moving id>/<fixed id>.tfm where there are any.", "DIR")
+@options.boxes
+@options.linear
+@options.forget
 @options.atlases
 @options.partners
 @options.jobs
@@ -123,5 +130,7 @@ def status(context: click.Context, paths: tuple[Path, ...], atlases: options.Nam
         click.echo(f"  new or changed: {name}")
     for name, state in found.outputs.items():
         click.echo(f"{name}: {state.value}")
+    for name in found.edited:
+        click.echo(f"  edited: {name}")
     if found.left or found.failures or found.changed_scans or set(found.outputs.values()) - {State.DONE}:
         click.echo(f"Carry on with {found.mending_command}.")

@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from regqa.core.choices import Correction
+
 PATH = click.Path(path_type=Path, readable=False)  # the library says what is wrong with a file, in one line
 Names = list[str] | None
 
@@ -49,6 +51,14 @@ def _parse_partners(_context: click.Context, _option: click.Parameter, text: str
 cohort = path_argument("cohort")
 pairs = path_argument("pairs")
 forest = path_option("--forest", "A forest from train-forest, in place of the one that ships with regqa.")
+boxes = path_option("--boxes", "Use the boxes in DIR/<id>.csv where there are any.", "DIR")
+linear = path_option("--linear", "Use the transforms in DIR/<moving id>/<fixed id>.tfm where there are any.", "DIR")
+forget = click.option(
+    "--forget",
+    type=click.Choice(Correction.names()),
+    multiple=True,
+    help="Go back to the default for this. A study remembers its --forest, --boxes and --linear until then.",
+)
 warped = path_option("--warped", "Also write the moving image on the fixed image's grid.")
 atlases = names_option("--atlases", "ID,ID", "Use only these scans' labels, and treat the other scans as targets.")
 jobs = click.option(

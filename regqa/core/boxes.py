@@ -1,6 +1,8 @@
 """Organ boxes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,16 @@ class Boxes:
     faces: np.ndarray
     sd: np.ndarray
     in_view: np.ndarray
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Sequence[Any]]) -> "Boxes":
+        numbers = np.array([row[1:] for row in rows], float)
+        return cls(tuple(row[0] for row in rows), numbers[:, :6], numbers[:, 6:12], numbers[:, 12])
+
+    def rows(self) -> list[list[Any]]:
+        """For each organ its name, faces, standard deviations and share in view."""
+        numbers = np.column_stack([self.faces, self.sd, self.in_view]).tolist()
+        return [[organ, *row] for organ, row in zip(self.organs, numbers, strict=True)]
 
     @property
     def centres(self) -> np.ndarray:

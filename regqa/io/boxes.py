@@ -22,12 +22,7 @@ class KnownBox:
 
 
 def write_boxes(path: PathLike, boxes: Boxes) -> None:
-    numbers = np.column_stack([boxes.faces, boxes.sd, boxes.in_view]).tolist()
-    write_table(
-        path,
-        ("organ", *FACES, *_SD_COLUMNS, "in_view"),
-        ([organ, *row] for organ, row in zip(boxes.organs, numbers, strict=True)),
-    )
+    write_table(path, ("organ", *FACES, *_SD_COLUMNS, "in_view"), boxes.rows())
 
 
 def read_boxes(path: PathLike) -> Boxes:
@@ -42,8 +37,7 @@ def read_boxes(path: PathLike) -> Boxes:
         rows[organ] = [*_faces(row), *sd, in_view]
     if not rows:
         raise RegqaError(f"{path}: lists no organ")
-    numbers = np.array(list(rows.values()))
-    return Boxes(tuple(rows), numbers[:, :6], numbers[:, 6:12], numbers[:, 12])
+    return Boxes.from_rows([[organ, *numbers] for organ, numbers in rows.items()])
 
 
 def read_known_boxes(path: PathLike) -> dict[str, dict[str, KnownBox]]:

@@ -5,19 +5,20 @@ from __future__ import annotations
 import json
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from regqa.core.errors import RegqaError
-from regqa.io.files import PathLike, read_text
+from regqa.io.files import PathLike, protect_inputs, read_text
 from regqa.io.images import stem
 from regqa.io.tables import read_table
 
 MAX_SCANS = 100_000
 PLAN_NAME = "plan.json"  # lies in the pairs folder beside the scans' folders, so no id may take it
 _MAX_ID_BYTES = 200
+_IMAGE_FOLDERS, _LABEL_FOLDERS = ["images", "imagestr", "imagests"], ["labels", "labelstr"]
 _OTHER_FORMATS = re.compile(r"\.(mhd|nhdr|hdr|mgz|mgh|mnc|dcm|png|jpe?g|tiff?|npy|npz|h5|zip|nii\.\w+)$", re.IGNORECASE)
 
 
@@ -50,8 +51,36 @@ class Cohort:
     def atlases(self) -> list[int]:
         return [index for index, scan in enumerate(self.scans) if scan.labels]
 
+    def name_of(self, label: int) -> str:
+        return self.label_names.get(label, "")
+
     def files(self) -> list[Path]:
         return [self.path, *self.withheld, *(path for scan in self.scans for path in (scan.image, scan.labels) if path)]
+
+    def protect(self, outputs: Iterable[PathLike], inputs: Iterable[PathLike | None] = ()) -> None:
+        """Refuse to write over the cohort's files or other `inputs`, or where an output would join the cohort."""
+        outputs = list(outputs)
+        protect_inputs(outputs, [*self.files(), *inputs])
+        if self.path.is_dir():  # it takes a subfolder for a DICOM series, so nothing may lie anywhere below
+            roots, names, depth = {self.path}, _IMAGE_FOLDERS + _LABEL_FOLDERS, None
+        else:
+            holding = {scan.image.absolute().parent for scan in self.scans}
+            roots = {
+                folder.parent for folder in holding if folder.name.casefold() in _IMAGE_FOLDERS and folder.is_dir()
+            }
+            names, depth = _LABEL_FOLDERS, 1
+        listed = {
+            folder.resolve()
+            for root in roots
+            for folder in [root / "labels", root / "labelsTr", *visible_entries(root)]
+            if folder.name.casefold() in names
+        }
+        for output in outputs:
+            if inside := listed.intersection(Path(output).resolve().parents[:depth]):
+                raise RegqaError(
+                    f"{output}: would be taken for one of the cohort's own scans or atlas labels in {min(inside)}; "
+                    "choose another output"
+                )
 
     def with_atlases(self, atlases: Collection[str] | None) -> Cohort:
         """Forget the labels of every other scan."""
@@ -130,7 +159,7 @@ def _read_folder(root: Path) -> Cohort:
         entries = [entry for name in names if name in folders for entry in visible_entries(folders[name])]
         return [(name, entry) for entry in entries if (name := entry.name if entry.is_dir() else _any_stem(entry))]
 
-    images, labels = named_files("images", "imagestr", "imagests"), named_files("labels", "labelstr")
+    images, labels = named_files(*_IMAGE_FOLDERS), named_files(*_LABEL_FOLDERS)
     if not images:
         return _read_totalsegmentator(root, list(folders.values()))
     if labels or "images" not in folders:

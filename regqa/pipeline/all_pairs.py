@@ -8,25 +8,34 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
 from regqa.core.boxes import Boxes
+from regqa.core.choices import Correction
 from regqa.core.errors import RegqaError
-from regqa.io.boxes import read_boxes
-from regqa.io.cohorts import visible_entries
-from regqa.io.files import PathLike, file_fingerprint, fingerprint, sweep_partial
+from regqa.io.cohorts import PLAN_NAME, read_cohort
+from regqa.io.files import PathLike, file_fingerprint, sweep_partial
 from regqa.io.images import read_scan
-from regqa.io.itk_transforms import read_linear
 from regqa.io.pairs import write_pair
 from regqa.organs.forest import Forest
 from regqa.organs.forest_files import forest_path, read_forest
 from regqa.organs.hounsfield import why_not_hounsfield
+from regqa.pipeline.corrections import RECORD_NAME, Corrections
 from regqa.pipeline.forecast import describe_work
 from regqa.pipeline.pair_folder import PairFolder, State
-from regqa.pipeline.plan import Partners, Plan, Shard, check_loop_count, choose_pairs, holds_imports, scan_key
+from regqa.pipeline.plan import (
+    Partners,
+    Plan,
+    Shard,
+    boxes_fingerprint,
+    check_loop_count,
+    choose_pairs,
+    holds_imports,
+    matrix_fingerprint,
+    scan_key,
+)
 from regqa.pipeline.prepared import PreparedScan, register_pair
 from regqa.pipeline.progress import log, some_of
-from regqa.pipeline.survey import CACHE_FOLDER, Facts, Survey, remember, survey_cohort
+from regqa.pipeline.recovery import recover_corrections
+from regqa.pipeline.survey import Facts, Survey, remember, survey_scans
 from regqa.pipeline.workers import Failure, Workers
 
 PairIds = tuple[str, str]  # moving, fixed
@@ -51,6 +60,16 @@ class PairSettings:
     linear: PathLike | None = None  # a folder of <moving id>/<fixed id>.tfm
     partners: Partners = None
     atlases: Collection[str] | None = None
+    forget: Collection[str] = ()  # of "forest", "boxes" and "linear", which the pairs folder otherwise remembers
+
+    def corrections(self, earlier: PairFolder | None, pairs: Path, survey: Survey) -> Corrections:
+        given = {kind: getattr(self, kind) for kind in Correction if getattr(self, kind)}
+        forget = [Correction(kind) for kind in self.forget]
+        if earlier and not (pairs / RECORD_NAME).exists():
+            remembered = recover_corrections(earlier, [*given, *forget])
+        else:
+            remembered = Corrections.read(pairs)
+        return remembered.updated(given, forget, survey.cohort.places, survey.facts[0].ndim)
 
 
 @dataclass
@@ -59,64 +78,68 @@ class PairWork:
 
     survey: Survey
     folder: PairFolder
-    forest_file: Path
-    boxes: dict[str, Boxes]
-    matrices: dict[PairIds, np.ndarray]
+    corrections: Corrections
     _recent: dict[str, PreparedScan] = field(default_factory=dict)
 
     @classmethod
     def plan(cls, cohort: PathLike, pairs: PathLike, settings: PairSettings, workers: Workers) -> PairWork:
         """Check every input, and write nothing."""
-        Plan.find(Path(pairs))  # refuses a folder from a newer release
-        if holds_imports(Path(pairs)):
+        earlier = Plan.find(path := Path(pairs))
+        if holds_imports(path):
             raise RegqaError(
                 f"{pairs}: holds imported registrations, which this would overwrite; choose another folder"
             )
-        survey = survey_cohort(cohort, settings.atlases, workers, pairs)
-        ids, forest_file = survey.cohort.ids, forest_path(settings.forest)
-        if settings.forest:
-            read_forest(forest_file)
-        boxes = {path.stem: read_boxes(path) for path in _given_files(settings.boxes, ".csv", set(ids))}
-        matrices = {
-            (moving.name, path.stem): read_linear(path, survey.facts[0].ndim)
-            for moving in _given_files(settings.linear, None, set(ids))
-            for path in _given_files(moving, ".tfm", set(ids))
-        }
-        forest = file_fingerprint(forest_file)
+        listing = read_cohort(cohort).with_atlases(settings.atlases)
+        listing.protect([path / PLAN_NAME])
+        moving_of = choose_pairs(listing, settings.partners)  # first, so that too many are refused at once
+        survey = survey_scans(listing, workers, pairs)
+        corrections = settings.corrections(PairFolder(path, earlier) if earlier else None, path, survey)
+        forest, scans = (
+            file_fingerprint(forest_path(corrections.forest)),
+            dict(zip(listing.ids, survey.facts, strict=True)),
+        )
         plan = Plan(
             contents=survey.by_id("content"),
             layouts=survey.by_id("layout"),
-            keys={name: key_of(facts, boxes.get(name, forest)) for name, facts in zip(ids, survey.facts, strict=True)},
-            moving_of=choose_pairs(survey.cohort, settings.partners),
-            given={"/".join(pair): matrix_fingerprint(matrix) for pair, matrix in matrices.items()},
+            keys={name: key_of(facts, corrections.boxes.get(name, forest)) for name, facts in scans.items()},
+            moving_of=moving_of,
+            given={pair: matrix_fingerprint(matrix) for pair, matrix in corrections.linear.items()},
+            corrected=[
+                name
+                for name, facts in scans.items()
+                if name in corrections.boxes or (corrections.forest and facts.is_hounsfield)
+            ],
         )
-        check_loop_count(survey.cohort.path, len(survey.cohort.atlases), plan.size, len(survey.labels))
-        return cls(survey, PairFolder(Path(pairs), plan), forest_file, boxes, matrices)
+        check_loop_count(listing.path, len(listing.atlases), plan.size, len(survey.labels))
+        if in_use := corrections.describe():
+            log.info("This study uses %s", in_use)
+        return cls(survey, PairFolder(path, plan), corrections)
 
     def pending(self, shard: Shard) -> list[PairIds]:
         """The shard's pairs that are missing, damaged or stale, or that failed."""
         return [pair for pair in shard.of(list(self.folder.plan.pairs())) if self.folder.state(*pair) is not State.DONE]
 
     def record(self) -> None:
+        self.corrections.write(self.folder.path)
         self.folder.plan.write(self.folder.path)
         remember(self.survey, self.folder.path)
 
     @cached_property
     def _forest(self) -> Forest:
-        return read_forest(self.forest_file)
+        return read_forest(self.corrections.forest)
 
     def prepared(self, name: str) -> PreparedScan:
         """From memory, from the folder's cache, or anew. Memory holds the last two: a fixed scan and a moving one."""
         scan = self._recent.pop(name, None)
         if scan is None:
-            path = self.folder.path / CACHE_FOLDER / f"{name}.prepared"
+            path = self.folder.prepared_file(name)
             key = self.folder.plan.keys[name] + self.folder.plan.layouts[name]
             try:
                 scan = PreparedScan.read(path, key)
             except RegqaError:
                 image, storage = read_scan(self.survey.cohort.scans[self.survey.cohort.places[name]].image)
                 scan = PreparedScan.of(
-                    image, storage, self.boxes.get(name) or why_not_hounsfield(image) or self._forest
+                    image, storage, self.corrections.boxes.get(name) or why_not_hounsfield(image) or self._forest
                 )
                 scan.write(path, key)
         self._recent = dict([*list(self._recent.items())[-1:], (name, scan)])
@@ -154,15 +177,8 @@ def register_all_pairs(
 def key_of(facts: Facts, organs: Boxes | str) -> str:
     """`organs` is the scan's given boxes or the forest's fingerprint. A forest has no say in a scan that is not CT."""
     if isinstance(organs, Boxes):
-        return scan_key(
-            facts.content,
-            fingerprint(organs.organs, np.column_stack([organs.faces, organs.sd, organs.in_view]).tolist()),
-        )
+        return scan_key(facts.content, boxes_fingerprint(organs))
     return scan_key(facts.content, organs if facts.is_hounsfield else "")
-
-
-def matrix_fingerprint(matrix: np.ndarray) -> str:
-    return fingerprint((matrix + 0.0).tolist())
 
 
 def _register(work: PairWork, pending: list[PairIds], workers: Workers, shard: Shard) -> list[str]:
@@ -197,24 +213,11 @@ def _prepare(work: PairWork, name: str) -> str:
 def _register_one(work: PairWork, pair: PairIds) -> str:
     moving, fixed = pair
     result = register_pair(
-        work.prepared(fixed), work.prepared(moving), work.folder.plan.fingerprint(*pair), work.matrices.get(pair)
+        work.prepared(fixed),
+        work.prepared(moving),
+        work.folder.plan.fingerprint(*pair),
+        work.corrections.linear.get("/".join(pair)),
     )
     write_pair(work.folder.file(*pair), result)
     work.folder.clear_failure(*pair)
     return result.note
-
-
-def _given_files(folder: PathLike | None, suffix: str | None, ids: set[str]) -> list[Path]:
-    """The files with that suffix, or else the subfolders, that are named after scans. Others may be typing slips."""
-    if folder is None:
-        return []
-    if not Path(folder).is_dir():
-        raise RegqaError(f"{folder}: is not a folder")
-    entries = [
-        entry
-        for entry in visible_entries(Path(folder))
-        if (entry.suffix.lower() == suffix if suffix else entry.is_dir())
-    ]
-    if strays := [entry.name for entry in entries if (entry.stem if suffix else entry.name) not in ids]:
-        log.warning("%s: no scan of the cohort has the name of %s", folder, some_of(strays))
-    return [entry for entry in entries if entry.name not in strays]

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from regqa.core.errors import RegqaError
 from regqa.io.cohorts import read_cohort
-from regqa.io.files import PathLike, protect_inputs
+from regqa.io.files import PathLike
+from regqa.io.segment_tables import SEGMENT_TABLE
 from regqa.pipeline.all_pairs import PairSettings, PairsFailed, register_all_pairs
 from regqa.pipeline.compose import compose_loops
 from regqa.pipeline.estimate import estimate_dice, select_atlas
@@ -26,11 +28,14 @@ def run(
 ) -> Layout:
     """Do whatever is missing or stale. If some pairs fail, the rest is finished before `PairsFailed` is raised."""
     layout, failure = Layout(Path(output)), None
-    protect_inputs(
-        [layout.loops, layout.dice, layout.selection, layout.report], [*read_cohort(cohort).files(), settings.forest]
+    volumes = layout.segmentations / SEGMENT_TABLE
+    read_cohort(cohort).protect(
+        [layout.loops, layout.dice, layout.selection, volumes, layout.report], [settings.forest]
     )
     try:
         if holds_imports(layout.pairs):
+            if settings.boxes or settings.linear:
+                raise RegqaError(f"{layout.pairs}: holds imported registrations, which no correction can change")
             log.info("Using the imported registrations in %s", layout.pairs)
             if failed := status(layout.pairs).failures:
                 raise PairsFailed(layout.pairs, list(failed))

@@ -17,7 +17,7 @@ from regqa.io.files import short_fingerprint, write_text
 from regqa.io.pairs import read_pair_fingerprint, read_pair_transform
 from regqa.pipeline.plan import Plan, holds_imports
 from regqa.pipeline.progress import log, some_of
-from regqa.pipeline.survey import Survey
+from regqa.pipeline.survey import CACHE_FOLDER, Survey
 
 
 class State(Enum):
@@ -39,6 +39,9 @@ class PairFolder:
 
     def file(self, moving: str, fixed: str) -> Path:
         return self.path / moving / f"{fixed}.npz"
+
+    def prepared_file(self, name: str) -> Path:
+        return self.path / CACHE_FOLDER / f"{name}.prepared"
 
     def files_like(self, path: Path) -> list[Path]:
         """The folder's own files that a path could be another name for."""

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal, TypeVar
 
+import numpy as np
+
+from regqa.core.boxes import Boxes
+from regqa.core.choices import whole_number
 from regqa.core.errors import NewerFormatError, RegqaError
 from regqa.io.cohorts import PLAN_NAME, Cohort
 from regqa.io.files import fingerprint, read_text, write_text
@@ -18,7 +22,8 @@ DEFAULT_PARTNERS = 4
 MAX_PAIRS = 20_000_000
 MAX_LOOP_VALUES = 1_000_000_000
 IMPORT_MARK = ".imported"
-_PLAN_VERSION = 1
+_PLAN_VERSION = 2
+_FOREST_OF_VERSION_1 = "fd38c2e5870fd237243eceba0cfac24e"  # the fingerprint of the one that shipped
 
 Partners = int | Literal["all"] | None
 Item = TypeVar("Item")
@@ -48,6 +53,7 @@ class Plan:
     keys: dict[str, str]  # that of the scan, the engine and the scan's forest or boxes
     moving_of: dict[str, list[str]] | None  # for each fixed id, the moving ids; None for all pairs
     given: dict[str, str]  # for "moving/fixed", the fingerprint of a transform that the user supplied
+    corrected: list[str] = field(default_factory=list)  # the ids whose organs come from the user's boxes or forest
 
     def pairs(self) -> Iterator[tuple[str, str]]:
         """(moving, fixed), with those of one fixed scan together."""
@@ -83,8 +89,14 @@ class Plan:
             )
         try:
             fields = json.loads(read_text(path, 1 << 31))
-            if fields.pop("format_version") > _PLAN_VERSION:
+            if (version := fields.pop("format_version")) > _PLAN_VERSION:
                 raise NewerFormatError(f"{path}: has a format version from a newer regqa; upgrade to read it")
+            if version == 1 and not holds_imports(folder):
+                fields["corrected"] = [
+                    name
+                    for name, key in fields["keys"].items()
+                    if key not in (scan_key(fields["contents"][name], own, 1) for own in ("", _FOREST_OF_VERSION_1))
+                ]
             return cls(**fields)
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise RegqaError(
@@ -115,8 +127,16 @@ def check_loop_count(path: Path, atlases: int, pairs: int, labels: int) -> None:
         )
 
 
-def scan_key(content: str, organ_source: str) -> str:
-    return fingerprint(ENGINE_VERSION, content, organ_source)
+def scan_key(content: str, organ_source: str, engine: int | None = None) -> str:
+    return fingerprint(engine or ENGINE_VERSION, content, organ_source)
+
+
+def boxes_fingerprint(boxes: Boxes) -> str:
+    return fingerprint(boxes.organs, [row[1:] for row in boxes.rows()])
+
+
+def matrix_fingerprint(matrix: np.ndarray) -> str:
+    return fingerprint((matrix + 0.0).tolist())
 
 
 def pair_fingerprint(moving_key: str, fixed_key: str, fixed_layout: str, given: str) -> str:
@@ -130,7 +150,7 @@ def choose_pairs(cohort: Cohort, partners: Partners) -> dict[str, list[str]] | N
     targets = [scan.id for scan in cohort.scans if not scan.labels]
     if partners is None:
         partners = "all" if scans <= ALL_PAIRS_UP_TO else DEFAULT_PARTNERS
-    count = len(targets) if partners == "all" else partners
+    count = len(targets) if partners == "all" else whole_number("partners", partners, 0)
     if len(atlases) == 1 and count < min(2, len(targets) - 1):
         raise RegqaError(f"{cohort.path}: with one atlas, each target needs --partners 2 or more to lie in a loop")
     pairs = min(scans * (scans - 1), 2 * scans * len(atlases) + len(targets) * count)
@@ -139,6 +159,7 @@ def choose_pairs(cohort: Cohort, partners: Partners) -> dict[str, list[str]] | N
             f"{cohort.path}: would need {pairs:,} pairs; the limit is {MAX_PAIRS:,}, "
             "so use fewer --partners or --atlases"
         )
+    check_loop_count(cohort.path, len(atlases), pairs, labels=1)
     if count >= len(targets) - 1:
         return None
     chosen = choose_partners(targets, count)

@@ -22,7 +22,7 @@ from regqa.organs.hounsfield import why_not_hounsfield
 from regqa.pipeline.workers import Failure, Workers
 
 CACHE_FOLDER = ".scans"  # in the pairs folder; deleting it costs only time
-_FACTS_VERSION = 1
+_FACTS_VERSION = 2
 _MASK_VALUE = 255
 _QFORM_FIELDS = (
     "sform_code",
@@ -98,7 +98,10 @@ def survey_cohort(
     path: PathLike, atlases: Collection[str] | None, workers: Workers, pairs: PathLike | None = None
 ) -> Survey:
     """As `check_cohort`, but trusting what is remembered in a pairs folder about files that have not changed."""
-    cohort = read_cohort(path).with_atlases(atlases)
+    return survey_scans(read_cohort(path).with_atlases(atlases), workers, pairs)
+
+
+def survey_scans(cohort: Cohort, workers: Workers, pairs: PathLike | None) -> Survey:
     found = {
         scan: facts for scan in cohort.scans if pairs and not cohort.problems and (facts := _recall(Path(pairs), scan))
     }

@@ -24,6 +24,14 @@ def test_shards_are_even_and_cover_everything_once(items, count):
     assert max(map(len, parts)) - min(map(len, parts)) <= 1
 
 
+@pytest.mark.parametrize(("scans", "atlases", "cause"), [(5000, 1, "24,995,000 pairs"), (1100, 1000, "loop values")])
+def test_too_much_work_is_refused_before_any_scan_is_read(tmp_path, scans, atlases, cause):
+    rows = [f"s{n},gone/{n}.nii,{'gone.nii' * (n < atlases)}" for n in range(scans)]
+    (tmp_path / "c.csv").write_text("\n".join(["id,image,labels", *rows]))
+    (line,) = refusal("run", tmp_path / "c.csv", "-o", tmp_path / "out", "--partners", "all")
+    assert cause in line
+
+
 def test_a_run_with_partners(tmp_path):
     cohort, out = make_cohort(tmp_path, scans=11, atlases=3, shape=(56, 64)), tmp_path / "out"
     assert "70 pairs, 70 to register, in about" in regqa("run", cohort, "-o", out, "--partners", 2, "--dry-run")

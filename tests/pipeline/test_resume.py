@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import resource
 import shutil
@@ -14,16 +15,8 @@ from regqa.io.images import write_image
 from regqa.pipeline import all_pairs
 from regqa.pipeline.workers import Failure, Workers, allowed_jobs
 from tests.cluster import wait_until
-from tests.commands import REGQA, pair_times, refusal, regqa, rewritten, rows_of
+from tests.commands import REGQA, contents, pair_times, refusal, regqa, rewritten, rows_of
 from tests.phantoms import make_head, save, voxels_of
-
-
-def contents(folder):
-    return {
-        str(path.relative_to(folder)): path.read_bytes()
-        for path in folder.rglob("*")
-        if path.is_file() and ".scans" not in path.parts
-    }
 
 
 def test_any_number_of_jobs_gives_the_same_bytes(study, finished):
@@ -120,14 +113,6 @@ def test_no_command_overwrites_its_input_or_deletes_a_strangers_file(study):
     assert [path.read_text() for path in mine] == ["mine"] * 3
 
 
-def test_a_segmentation_corrected_by_hand_is_set_aside_not_overwritten(study, finished):
-    corrected = (study / "truth/s6.nii.gz").read_bytes()
-    (study / "out/segmentations/s6.nii.gz").write_bytes(corrected)
-    assert "moved here and not overwritten" in regqa("run", study, "-o", study / "out")
-    assert [path.read_bytes() for path in (study / "out/segmentations/edited").iterdir()] == [corrected]
-    assert contents(finished / "out/segmentations").items() < contents(study / "out/segmentations").items()
-
-
 def test_outputs_follow_a_scan_that_is_saved_in_another_axis_order(study):
     save(study / "images/s7.nii.gz", voxels_of(study / "images/s7.nii.gz"), orientation="LPS")
     assert "7 to register" in regqa("run", study, "-o", study / "out")
@@ -180,6 +165,22 @@ def test_failed_pairs_are_named_while_the_rest_goes_on_and_a_rerun_mends_them(sl
     assert "2 to register" in regqa("run", slices, "-o", slices / "out")
     regqa("run", slices, "-o", slices / "fresh")
     assert contents(slices / "out") == contents(slices / "fresh")
+
+
+_KEPT = []
+
+
+def grow(context, _):
+    _KEPT.append(np.ones(120_000_000, np.uint8))
+    time.sleep(0.4)  # loky looks once a second
+    return context, os.getpid()
+
+
+def test_a_worker_that_grows_is_kept_with_its_context():
+    assert importlib.util.find_spec("psutil"), "only with psutil does loky watch its workers' memory"
+    with Workers(1) as workers:
+        outcomes = {outcome for _, outcome in workers.attempt("", grow, "context", range(8), isolate=True)}
+    assert [context for context, _ in outcomes] == ["context"]
 
 
 def thread_counts(*_):
