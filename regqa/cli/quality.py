@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from regqa.cli import options
+from regqa.core.choices import Fusion, Method
 
 
 @click.command("compose-loops")
@@ -31,7 +32,7 @@ def compose_loops(shard: tuple[int, int] | None, **settings: Any) -> None:
 @options.output("The table of estimates.")
 @click.option(
     "--method",
-    type=click.Choice(["calibrated", "opt-mul", "opt-add", "alg-mul", "alg-add"]),
+    type=click.Choice(Method.names()),
     default="calibrated",
     show_default=True,
 )
@@ -61,7 +62,7 @@ def select_atlas(**settings: Any) -> None:
 @options.pairs
 @options.path_argument("dice")
 @options.output("The folder for <id>.nii.gz and volumes.csv.", "DIR")
-@click.option("--fusion", type=click.Choice(["best", "majority", "weighted"]), default="weighted", show_default=True)
+@click.option("--fusion", type=click.Choice(Fusion.names()), default="weighted", show_default=True)
 @options.atlases
 @options.jobs
 def segment(**settings: Any) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from regqa.cli import options
+from regqa.core.choices import Model, Optimizer
 
 
 def _parse_names(_context: click.Context, _option: click.Parameter, text: str | None) -> dict[int, str]:
@@ -65,8 +66,8 @@ def localize(**settings: Any) -> None:
 @options.path_argument("fixed")
 @options.path_argument("moving")
 @options.output("An ITK transform (.tfm) from fixed to moving points.")
-@click.option("--model", type=click.Choice(["rigid", "similarity", "affine"]), default="affine", show_default=True)
-@click.option("--optimizer", type=click.Choice(["sgd", "bobyqa"]), default="sgd", show_default=True)
+@click.option("--model", type=click.Choice(Model.names()), default="affine", show_default=True)
+@click.option("--optimizer", type=click.Choice(Optimizer.names()), default="sgd", show_default=True)
 @options.forest
 @options.path_option("--fixed-boxes", "The fixed scan's boxes, as localize writes them.")
 @options.path_option("--moving-boxes", "The moving scan's boxes.")

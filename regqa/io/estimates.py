@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from regqa.core.errors import RegqaError
 from regqa.io.files import PathLike, short_fingerprint
-from regqa.io.tables import read_table, write_table
+from regqa.io.tables import Row, read_table, write_table
 
 ALL = "all"  # in the label column: the mean over labels
+_SURELY_PERCENT = 2.0  # the unbounded loop methods may pass 1 a little
 
 
 class Estimate(NamedTuple):
@@ -46,8 +47,9 @@ def write_estimates(path: PathLike, estimates: Estimates) -> None:
 def read_estimates(path: PathLike) -> Estimates:
     rows: dict[tuple[str, str, str], Estimate] = {}
     fingerprints: set[str] = set()
+    has_stamps = False
     for row in read_table(path, ("atlas", "target", "label", "dice")):
-        label = ALL if row.text("label").casefold() == ALL else f"{row.number('label'):.0f}"
+        label = ALL if row.text("label").casefold() == ALL else _label(row)
         key = row.text("atlas"), row.text("target"), label
         if key in rows:
             raise row.problem(f"atlas {key[0]}, target {key[1]} and label {label} are listed twice")
@@ -56,6 +58,7 @@ def read_estimates(path: PathLike) -> Estimates:
         rows[key] = Estimate(
             *key, row.number("dice"), row.number("low", math.nan), row.number("high", math.nan), row["flag"]
         )
+        has_stamps = "fingerprint" in row.columns
         fingerprints.add(row["fingerprint"].casefold())
     if not rows:
         raise RegqaError(f"{path}: lists no estimate")
@@ -63,7 +66,21 @@ def read_estimates(path: PathLike) -> Estimates:
         raise RegqaError(
             f"{path}: is cut off, or mixes the rows of several runs; write it again with regqa estimate-dice"
         )
+    _check_scale(path, [row.dice for row in rows.values()], has_stamps)
     return Estimates([*rows.values(), *_missing_means(rows.values())], max(fingerprints))
+
+
+def _label(row: Row) -> str:
+    if (value := row.number("label")) % 1:
+        raise row.problem(f"label is {row['label']!r}, which is neither a whole number nor {ALL}")
+    return f"{value:.0f}"
+
+
+def _check_scale(path: PathLike, dice: list[float], is_own: bool) -> None:
+    """In a table from regqa, an unbounded loop method may stray far on a few rows, but never on most."""
+    positive = [value for value in dice if value > 0] or [0.0]
+    if (statistics.median(positive) if is_own else max(positive)) > _SURELY_PERCENT:
+        raise RegqaError(f"{path}: dice reaches {max(positive):g}; if it is in percent, write it from 0 to 1")
 
 
 def _missing_means(rows: Iterable[Estimate]) -> Iterator[Estimate]:

@@ -5,6 +5,7 @@ import io
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -27,8 +28,11 @@ class Row:
     line: int
     columns: list[str]
     cells: dict[str, str]  # a short line has fewer than there are columns
+    repeated: set[str]  # names of several columns, which is harmless until one is read
 
     def __getitem__(self, column: str) -> str:
+        if column in self.repeated:
+            raise RegqaError(f"{self.path}: has two columns named {column}")
         return self.cells.get(column, "")
 
     def problem(self, cause: str) -> RegqaError:
@@ -56,9 +60,10 @@ def read_table(path: PathLike, required: Sequence[str]) -> Iterator[Row]:
     try:
         separator, header_row, columns = _find_header(path, text, required)
         reader = _reader(text, separator)
+        repeated = {name for name, count in Counter(columns).items() if count > 1}
         for cells in itertools.islice(reader, header_row + 1, None):
             cells = [_unescape(cell.strip()) for cell in cells]
-            row = Row(path, reader.line_num, columns, dict(zip(columns, cells, strict=False)))
+            row = Row(path, reader.line_num, columns, dict(zip(columns, cells, strict=False)), repeated)
             if any(cells[len(columns) :]):
                 raise row.problem(f"has more cells than the header; put quotes around cells that contain {separator!r}")
             if any("\n" in row[column] for column in required):
@@ -93,8 +98,6 @@ def _find_header(path: PathLike, text: str, required: Sequence[str]) -> tuple[st
             columns = _column_names(cells)
             missing = [name for name in required if name not in columns]
             if not missing:
-                if twice := [name for name in columns if name and columns.count(name) > 1 and name in required]:
-                    raise RegqaError(f"{path}: has two columns named {twice[0]}")
                 return separator, number, columns
             fewest_missing = min(fewest_missing, missing, key=len)
     raise RegqaError(f"{path}: has no column named {', '.join(fewest_missing)}; the header needs {', '.join(required)}")

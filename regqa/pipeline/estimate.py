@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from regqa.core.choices import Method, whole_number
 from regqa.core.errors import RegqaError
 from regqa.io.estimates import ALL, Estimate, Estimates, read_estimates, write_estimates, write_selection
 from regqa.io.files import PathLike, protect_inputs
@@ -16,6 +17,7 @@ _DECIMALS = 6
 
 def estimate_dice(loops: PathLike, output: PathLike, method: str = "calibrated", per_target: bool = False) -> Estimates:
     """Write the estimated Dice of every atlas on every target."""
+    method = Method(method)
     protect_inputs([output], [loops])
     table = read_loops(loops)
     if method == "calibrated" and table.evidence is None:
@@ -46,6 +48,7 @@ def estimate_dice(loops: PathLike, output: PathLike, method: str = "calibrated",
 
 def select_atlas(dice: PathLike, output: PathLike, top: int = 1) -> list[tuple[int, Estimate]]:
     """Write each target's best atlases by the mean over labels, with their ranks."""
+    top = whole_number("top", top)
     protect_inputs([output], [dice])
     targets = read_estimates(dice).by_target()
     ranked = [entry for labels in targets.values() for entry in enumerate(labels[ALL][:top], 1)]

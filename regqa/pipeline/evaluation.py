@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from regqa.core.choices import whole_number
 from regqa.core.overlap import mean_present
 from regqa.io.files import PathLike, protect_inputs
 from regqa.io.tables import write_table
@@ -27,7 +28,7 @@ def evaluate(
     cohort: PathLike, pairs: PathLike, output: PathLike, splits: int = 20, jobs: int | None = None
 ) -> dict[str, Score]:
     """Write every split's scores, their means and plots into a folder. Return each method's mean over all splits."""
-    folder = Path(output)
+    folder, splits = Path(output), whole_number("splits", splits)
     protect_inputs([folder / "splits.csv", folder / "summary.csv"], [cohort])
     experiment = Experiment.prepare(cohort, pairs, folder / "loops.npz", jobs)
     sizes = _sizes(len(experiment.table.ids))

@@ -6,7 +6,6 @@ from typing import Protocol
 
 import numpy as np
 
-MODELS = ("rigid", "similarity", "affine")
 MAX_STRETCH = 1.7
 _LAST_STEP = 0.1  # of the first
 _MOMENTUM = 0.6
@@ -27,7 +26,7 @@ class Motions:
 
     @classmethod
     def of(cls, model: str, points: np.ndarray, axes: slice) -> "Motions":
-        """`model` is one of `MODELS`, or "shift" for translation alone."""
+        """`model` is a `Model`, or "shift" for translation alone."""
         free, unit = range(3)[axes], np.eye(4)
         generators = [np.outer(unit[a], unit[3]) for a in free]
         if model == "affine":

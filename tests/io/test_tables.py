@@ -6,6 +6,7 @@ import pytest
 from regqa.core.errors import RegqaError
 from regqa.io.boxes import read_boxes, read_known_boxes
 from regqa.io.cohorts import read_cohort
+from regqa.io.estimates import read_estimates
 from regqa.io.tables import read_table, write_table
 
 AS_SAVED = [
@@ -42,6 +43,26 @@ def test_ambiguous_tables_name_the_cause(tmp_path, content, cause):
     (tmp_path / "t.csv").write_bytes(content)
     with pytest.raises(RegqaError, match=f"t.csv.*{cause}"):
         [row.number("dice") for row in read_table(tmp_path / "t.csv", ("id", "dice"))]
+
+
+def test_two_columns_of_one_name_are_refused_only_if_they_are_read(tmp_path):
+    (tmp_path / "c.csv").write_text("id,image,note,note,labels\na,a.nii,x,y,first.nii\n")
+    assert read_cohort(tmp_path / "c.csv").scans[0].labels.name == "first.nii"
+    (tmp_path / "c.csv").write_text("id,image,labels,Labels\na,a.nii,first.nii,second.nii\n")
+    with pytest.raises(RegqaError, match=r"c\.csv: has two columns named labels"):
+        read_cohort(tmp_path / "c.csv")
+
+
+@pytest.mark.parametrize("stamp", ["", ",fingerprint"])
+def test_dice_in_percent_is_refused_and_a_loop_method_past_one_is_not(tmp_path, stamp):
+    def read(*values):
+        rows = [f"a{at},t,1,{value}{stamp and ',f1'}" for at, value in enumerate(values)]
+        (tmp_path / "d.csv").write_text("\n".join([f"atlas,target,label,dice{stamp}", *rows]))
+        return read_estimates(tmp_path / "d.csv")
+
+    assert len(read(1.2, 0.9, -0.1).rows) == 6
+    with pytest.raises(RegqaError, match=r"d\.csv: .*percent"):
+        read(85.2, 0, 0, 61)
 
 
 def test_text_never_becomes_a_formula_and_reads_back_as_itself(tmp_path):
