@@ -14,7 +14,7 @@ import numpy as np
 from regqa.core.errors import NewerFormatError, RegqaError
 from regqa.io.files import PathLike, atomic, first_line
 
-FORMAT_VERSIONS = {"forest": 1, "pair": 1, "loops": 1, "scan": 1, "loops part": 1}
+FORMAT_VERSIONS = {"forest": 1, "pair": 2, "loops": 2, "scan": 2, "loops part": 2}
 BEST_DEFLATE_RATIO = 1032
 MAX_ARCHIVE_BYTES = 32 << 30
 _DAMAGE = (

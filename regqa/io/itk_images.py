@@ -43,6 +43,10 @@ def affine_of(image: sitk.Image | sitk.ImageFileReader) -> np.ndarray:
     return RAS_TO_LPS @ lps
 
 
+def nifti_affine(path: Path) -> np.ndarray:
+    return affine_of(_header(path, "NiftiImageIO"))
+
+
 def read(path: Path) -> tuple[np.ndarray, Storage]:
     with itk_failure("is cut off or corrupt"):
         return _read_series(path) if path.is_dir() else _read_file(path)

@@ -1,101 +1,106 @@
-"""From a transform between files as ITK reads them to one between the same scans as regqa reads them."""
+"""Where ITK puts a scan's voxels, which is not always where regqa does."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import SimpleITK as sitk
 
-from regqa.core.image import Grid, apply_matrix, scale_and_shift
-from regqa.core.transform import Transform
-from regqa.io import itk_images, nifti
+from regqa.core.image import Grid, apply_matrix, box_corners
+from regqa.io import nifti
 from regqa.io.images import blaming
 from regqa.io.storage import RAS_TO_LPS, Storage
 
-_MAX_NODES = 4_000_000
-_TOLERANCE = 0.05  # of a voxel, at all but one point in a thousand
+# From regqa's millimetres to ITK's points, by dimension. A slice's coordinates are y and z here, and x and y there.
+TO_LPS = {2: RAS_TO_LPS @ np.eye(4)[[1, 2, 0, 3]], 3: RAS_TO_LPS}
+_LEAST_SHADOW = 0.01  # of a pixel's area, seen along z; less is an upright slice but for the header's rounding
+_ROUNDING = 0.25  # of a voxel, as `Grid.matches` allows
 
 
 @dataclass(frozen=True, eq=False)
 class ItkSpace:
-    """A scan's grid, and the map from its millimetres to the LPS points that ITK gives the same voxels."""
+    """One file, as regqa reads it and as the other tool does."""
 
-    grid: Grid
-    to_itk: np.ndarray
+    ours: Storage
+    theirs: Storage
 
     @classmethod
-    def of(cls, path: Path, storage: Storage) -> "ItkSpace":
+    def stated(cls, storage: Storage) -> ItkSpace:
+        """ITK's reading of the geometry that regqa reads. It lays a 2D file flat, and keeps its pixels' size."""
+        if itk_dimension(storage) == 3:
+            return cls(storage, storage)
+        flat = seen_along_z(storage.affine)
+        flat[:, :2] *= np.linalg.norm(storage.affine[:, :2], axis=0) / np.linalg.norm(flat[:, :2], axis=0)
+        return cls(storage, Storage(storage.shape, flat))
+
+    @classmethod
+    def of(cls, path: Path, storage: Storage) -> ItkSpace:
         """ITK prefers some qforms to the sform, so its reading of a NIfTI header is asked for, not assumed."""
-        affine = storage.affine
-        if path.name.lower().endswith(nifti.SUFFIXES):
-            reader = sitk.ImageFileReader()
-            reader.SetImageIO("NiftiImageIO")
-            reader.SetFileName(str(path))
-            with blaming(path), itk_images.itk_failure("ITK cannot read it, so no ITK transform refers to it"):
-                reader.ReadImageInformation()
-            affine = itk_images.affine_of(reader)
-        return cls(storage.grid, RAS_TO_LPS @ affine @ storage.inside_to_stored @ storage.grid.inverse)
+        from regqa.io import itk_images  # SimpleITK is slow to import
+
+        is_upright_2d_file = len(storage.shape) < itk_dimension(storage)
+        if not nifti.is_nifti(path) or is_upright_2d_file:
+            return cls.stated(storage)
+        with blaming(path), itk_images.itk_failure("ITK cannot read it, so no ITK transform refers to it"):
+            return cls(storage, Storage(storage.shape, itk_images.nifti_affine(path)))
+
+    @property
+    def grid(self) -> Grid:
+        return self.ours.grid
+
+    def to_itk(self, ndim: int) -> np.ndarray:
+        """From regqa's millimetres to the points that a transform of that dimension maps. In 2D, z is 0."""
+        ours, theirs = self.ours, self.theirs
+        to_lps = TO_LPS[ndim] @ theirs.placement if ndim == 3 else TO_LPS[ndim]
+        if theirs is ours:
+            return to_lps
+        to_their_indices = np.linalg.solve(theirs.inside_to_stored, ours.inside_to_stored)
+        return to_lps @ theirs.grid.affine @ to_their_indices @ ours.grid.inverse
+
+    def placed(self, ndim: int, grid: Grid | None = None) -> Grid:
+        """The scan's grid, or another in its millimetres, among ITK's points."""
+        grid = grid or self.grid
+        return Grid(grid.shape, self.to_itk(ndim) @ grid.affine)
 
 
-def convert_transform(foreign: sitk.Transform, fixed: ItkSpace, moving: ItkSpace) -> Transform:
-    """Split the transform into its best linear fit and the coarsest control grid that reproduces the rest."""
-    if foreign.GetDimension() < fixed.grid.ndim:
-        raise ValueError("is a 2D transform, but the scans are 3D")
-    finest = max(1, int(np.ceil((fixed.grid.size / _MAX_NODES) ** (1 / fixed.grid.ndim))))
-    dense = _spanning_grid(fixed.grid, finest)
-    points, landed = dense.points().reshape(-1, 3), _apply(foreign, dense, fixed, moving).reshape(-1, 3)
-    if not np.isfinite(landed).all():
-        raise ValueError("holds displacements that are not numbers")
-    chosen = np.random.default_rng(0).integers(len(points), size=50_000)
-    points, landed = points[chosen], landed[chosen]
-    linear = _fit_linear(points, landed, fixed.grid.axes)
-    if abs(np.linalg.det(linear)) < 1e-6:
-        raise ValueError("flattens the scan")
-    for stride in (max(fixed.grid.shape), 4 * finest, 2 * finest, finest):
-        control = _spanning_grid(fixed.grid, stride)
-        field = np.zeros((*control.shape, 4), np.float32)
-        nodes = apply_matrix(np.linalg.inv(linear @ control.affine), _apply(foreign, control, fixed, moving))
-        field[..., :3] = nodes - np.moveaxis(np.indices(control.shape), 0, -1)
-        transform = Transform(linear, control, field)
-        if (
-            np.percentile(np.abs(transform.map_points(points) - landed), 99.9)
-            < _TOLERANCE * moving.grid.spacing[moving.grid.axes].min()
-        ):
-            break
-    return transform
+def itk_dimension(storage: Storage) -> int:
+    """A slice stored as a volume is 3D to ITK. So must an upright 2D file be, since ITK cannot open it in 2D."""
+    if len(storage.shape) > 2:
+        return 3
+    axes = storage.affine[:3, :2] / np.linalg.norm(storage.affine[:3, :2], axis=0)
+    return 2 if abs(np.linalg.det(axes[:2])) > _LEAST_SHADOW else 3
 
 
-def _spanning_grid(grid: Grid, stride: int) -> Grid:
-    """Nodes at most `stride` voxels apart, from the first voxel's centre to the last's."""
-    last = np.array(grid.shape) - 1
-    gaps = -(-last // stride)
-    return Grid(tuple((gaps + 1).tolist()), grid.affine @ scale_and_shift(last.clip(1) / gaps.clip(1)))
+def seen_along_z(affine: np.ndarray) -> np.ndarray:
+    """A slice's affine with x and y alone."""
+    flat = np.eye(4)
+    flat[:2, [0, 1, 3]] = affine[:2, [0, 1, 3]]
+    return flat
 
 
-def _apply(foreign: sitk.Transform, nodes: Grid, fixed: ItkSpace, moving: ItkSpace) -> np.ndarray:
-    """Where each node lands, in the moving scan's millimetres."""
-    size = foreign.GetDimension()
-    placed = Grid(nodes.shape, fixed.to_itk @ nodes.affine)
-    axes = placed.affine[:size, 3 - size : 3]
+def itk_geometry(placed: Grid, ndim: int) -> tuple[tuple[int, ...], np.ndarray, np.ndarray, np.ndarray]:
+    """The size, origin, spacing and direction matrix of a grid among ITK's points."""
+    axes = placed.affine[:ndim, 3 - ndim : 3]
     spacing = np.linalg.norm(axes, axis=0)
-    field = sitk.TransformToDisplacementField(
-        foreign,
-        sitk.sitkVectorFloat64,
-        nodes.shape[3 - size :],
-        placed.affine[:size, 3],
-        spacing,
-        (axes / spacing).ravel(),
+    return placed.shape[3 - ndim :], placed.affine[:ndim, 3], spacing, axes / spacing
+
+
+def itk_grid(size: np.ndarray, origin: np.ndarray, spacing: np.ndarray, direction: np.ndarray) -> Grid:
+    """The reverse of `itk_geometry`."""
+    ndim = len(size)
+    affine = np.abs(TO_LPS[ndim])
+    affine[:ndim, 3 - ndim : 3], affine[:ndim, 3] = direction * spacing, origin
+    return Grid((1, *size.astype(int).tolist())[-3:], affine)
+
+
+def are_one_grid(first: Grid, second: Grid) -> bool:
+    """Whether they have the same voxels, in whichever axis order."""
+    steps = np.rint(second.inverse[:3, :3] @ first.affine[:3, :3])
+    wide = np.array(first.shape) > 1
+    corners = apply_matrix(second.inverse @ first.affine, box_corners([0] * 3, np.array(first.shape) - 1))
+    return bool(
+        sorted(first.shape) == sorted(second.shape)
+        and (np.abs(steps).sum(axis=0)[wide] == 1).all()
+        and np.allclose([corners.min(axis=0), corners.max(axis=0) + 1], [(0, 0, 0), second.shape], atol=_ROUNDING)
     )
-    landed = placed.points()
-    landed[..., :size] += np.moveaxis(sitk.GetArrayViewFromImage(field).T, 0, -1)
-    landed = apply_matrix(np.linalg.inv(moving.to_itk), landed)
-    landed[..., : 3 - nodes.ndim] = 0
-    return landed
-
-
-def _fit_linear(points: np.ndarray, landed: np.ndarray, axes: slice) -> np.ndarray:
-    start, end = points[:, axes].mean(axis=0), landed[:, axes].mean(axis=0)
-    linear = np.eye(4)
-    linear[axes, axes] = np.linalg.lstsq(points[:, axes] - start, landed[:, axes] - end, rcond=None)[0].T
-    linear[axes, 3] = end - linear[axes, axes] @ start
-    return linear

@@ -14,7 +14,11 @@ from regqa.io.storage import RAS_TO_LPS, Storage
 
 SUFFIXES = (".nii.gz", ".nii")
 _MILLIMETRES_PER_UNIT = {1: 1000.0, 3: 0.001}
-_VECTOR_INTENT = 1007
+VECTOR_INTENT = 1007
+
+
+def is_nifti(path: Path) -> bool:
+    return path.name.lower().endswith(SUFFIXES)
 
 
 def open_nifti(path: Path) -> IO[bytes]:
@@ -27,6 +31,11 @@ def read_header(stream: IO[bytes]) -> nib.Nifti1Header:
         if kind.may_contain_header(start):
             return kind(start[: kind.sizeof_hdr])
     raise ValueError("is not a NIfTI file")
+
+
+def header_of(path: Path) -> nib.Nifti1Header:
+    with open_nifti(path) as stream:
+        return read_header(stream)
 
 
 def affine_in_millimetres(header: nib.Nifti1Header) -> np.ndarray:
@@ -54,10 +63,14 @@ def read_voxels(stream: IO[bytes], header: nib.Nifti1Header) -> np.ndarray:
     return voxels * np.float32(slope) + np.float32(intercept)
 
 
+def storage_of(header: nib.Nifti1Header) -> Storage:
+    return Storage(header.get_data_shape(), affine_in_millimetres(header), header)
+
+
 def read(path: Path) -> tuple[np.ndarray, Storage]:
     with open_nifti(path) as stream:
         header = read_header(stream)
-        storage = Storage(header.get_data_shape(), affine_in_millimetres(header), header)
+        storage = storage_of(header)
         return read_voxels(stream, header), storage
 
 
@@ -73,7 +86,7 @@ def write(path: Path, stored: np.ndarray, storage: Storage, is_field: bool = Fal
     else:
         image = kind(stored, None, storage.header.as_byteswapped("="), dtype=stored.dtype)
         image.header["cal_min"] = image.header["cal_max"] = 0
-    image.header.set_intent(_VECTOR_INTENT if is_field else 0)
+    image.header.set_intent(VECTOR_INTENT if is_field else 0)
     with atomic(path) as scratch, scratch.open("wb") as raw:
         # No name and no time in the gzip header, so that the same image gives the same bytes.
         stream: Any = gzip.GzipFile("", "wb", 1, raw, mtime=0) if path.name.lower().endswith(".gz") else raw

@@ -1,16 +1,18 @@
 """Pair files: one registration, as a linear part and a control grid."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from regqa.core.image import Grid
+from regqa.core.image import Grid, Image
 from regqa.core.transform import Transform
 from regqa.io.archive import open_archive, require, write_archive
-from regqa.io.files import PathLike
+from regqa.io.files import PathLike, short_fingerprint
 from regqa.io.storage import Storage
 
 _STEPS = np.iinfo(np.int16).max
+_FINGERPRINTED_VOXELS = 1_000_000  # tell two scans apart as surely as all would, in milliseconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +23,16 @@ class Pair:
     similarity: float
     positive_jacobian: float
     note: str = ""
+    # Version 1 lacks the rest. None of it depends on how the moving file stores its scan, just as the transform.
+    moving: Grid | None = None
+    moving_placement: np.ndarray | None = None  # as `Storage.placement`
+    fixed_voxels: str = ""  # a `voxel_fingerprint`
+    moving_voxels: str = ""
+
+
+def voxel_fingerprint(image: Image) -> str:
+    step = max(1, int((image.grid.size / _FINGERPRINTED_VOXELS) ** (1 / image.grid.ndim)))
+    return short_fingerprint(image.grid.shape, image.voxels[::step, ::step, ::step].astype(np.float32).tobytes())
 
 
 def as_stored(transform: Transform) -> Transform:
@@ -43,14 +55,27 @@ def write_pair(path: PathLike, pair: Pair) -> None:
         similarity=pair.similarity,
         positive_jacobian=pair.positive_jacobian,
         note=pair.note,
+        **_arrays_of_scans(pair),
     )
+
+
+def _arrays_of_scans(pair: Pair) -> dict[str, object]:
+    if pair.moving is None or pair.moving_placement is None:
+        return {}
+    return {
+        "moving_shape": pair.moving.shape,
+        "moving_affine": pair.moving.affine + 0.0,  # a flipped axis leaves negative zeros, whose bytes differ
+        "moving_placement": pair.moving_placement + 0.0,
+        "fixed_voxels": pair.fixed_voxels,
+        "moving_voxels": pair.moving_voxels,
+    }
 
 
 def read_pair(path: PathLike) -> Pair:
     with open_archive(path, "pair") as arrays:
         fixed = Storage(tuple(arrays["fixed_shape"].tolist()), arrays["fixed_affine"])
         facts = float(arrays["similarity"]), float(arrays["positive_jacobian"]), str(arrays["note"])
-        return Pair(_transform(arrays), fixed, str(arrays["fingerprint"]), *facts)
+        return Pair(_transform(arrays), fixed, str(arrays["fingerprint"]), *facts, **_scans(arrays))
 
 
 def read_pair_transform(path: PathLike) -> tuple[Transform, str]:
@@ -70,6 +95,17 @@ def read_pair_fingerprint(path: PathLike) -> str:
 def read_pair_similarity(path: PathLike) -> float:
     with open_archive(path, "pair", ("similarity",)) as arrays:
         return float(arrays["similarity"])
+
+
+def _scans(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    if "moving_shape" not in arrays:
+        return {}
+    moving = Grid(tuple(arrays["moving_shape"].tolist()), arrays["moving_affine"])
+    placement = arrays["moving_placement"]
+    require(len(moving.shape) == 3 and placement.shape == moving.affine.shape == (4, 4), "its moving grid is malformed")
+    Storage(moving.shape, placement @ moving.affine)  # refuses sizes and axes that no scan has
+    voxels = {name: str(arrays[name]) for name in ("fixed_voxels", "moving_voxels")}
+    return {"moving": moving, "moving_placement": placement, **voxels}
 
 
 def _transform(arrays: dict[str, np.ndarray]) -> Transform:

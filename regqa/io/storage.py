@@ -35,9 +35,9 @@ class Storage:
             raise ValueError(f"has shape {_times(self.shape)}, which is not a 2D or 3D image")
         if math.prod(self.shape) > MAX_VOXELS:
             raise ValueError(f"claims {_times(self.shape)} voxels; the limit is {MAX_VOXELS:,}")
-        axes = self._full_affine[:3, :3]
+        axes = self.full_affine[:3, :3]
         if (
-            not np.isfinite(self._full_affine).all()
+            not np.isfinite(self.full_affine).all()
             or abs(np.linalg.det(axes)) <= 1e-3 * np.linalg.norm(axes, axis=0).prod()
         ):
             raise ValueError("has a header whose voxel size or orientation is zero or not a number")
@@ -53,7 +53,7 @@ class Storage:
 
     @cached_property
     def grid(self) -> Grid:
-        affine = self._full_affine @ orientations.inv_ornt_aff(self._orientation, self.volume_shape)
+        affine = self.full_affine @ orientations.inv_ornt_aff(self._orientation, self.volume_shape)
         shape = self._oriented_shape
         if 1 not in shape:
             return Grid(shape, affine)
@@ -69,6 +69,22 @@ class Storage:
         """From voxel indices of `grid` to those of the file."""
         return orientations.inv_ornt_aff(self._orientation, self.volume_shape)[:, [*self._axis_order, 3]]
 
+    @cached_property
+    def placement(self) -> np.ndarray:
+        """From the millimetres of `grid` to RAS: the rigid move that puts a slice back in its plane."""
+        if self.grid.ndim == 3:
+            return np.eye(4)
+        affine = self.full_affine @ self.inside_to_stored
+        affine[:3, 0] /= np.linalg.norm(affine[:3, 0])
+        return affine @ self.grid.inverse
+
+    def alike(self, grid: Grid, placement: np.ndarray) -> Storage:
+        """Another scan, as it would be if its file had this one's axis order."""
+        to_stored = self.inside_to_stored.copy()
+        shape = (np.abs(to_stored[:3, :3]) @ grid.shape).astype(int)
+        to_stored[:3, 3] = np.where(to_stored[:3, :3].sum(axis=1) < 0, shape - 1, 0)
+        return Storage(tuple(shape.tolist())[: len(self.shape)], placement @ grid.affine @ np.linalg.inv(to_stored))
+
     def to_inside(self, stored: np.ndarray) -> np.ndarray:
         return orientations.apply_orientation(stored.reshape(self.volume_shape), self._orientation).transpose(
             self._axis_order
@@ -81,7 +97,7 @@ class Storage:
         return orientations.apply_orientation(oriented, back)
 
     @cached_property
-    def _full_affine(self) -> np.ndarray:
+    def full_affine(self) -> np.ndarray:
         """The affine with the slice's normal as its empty axis, where files put anything, zero included."""
         affine = np.array(self.affine, float)
         if 1 in self.volume_shape:
@@ -91,7 +107,7 @@ class Storage:
 
     @cached_property
     def _orientation(self) -> np.ndarray:
-        return orientations.io_orientation(self._full_affine)
+        return orientations.io_orientation(self.full_affine)
 
     @property
     def _oriented_shape(self) -> tuple[int, ...]:

@@ -10,8 +10,9 @@ import numpy as np
 from regqa.core.boxes import Boxes
 from regqa.core.errors import RegqaError
 from regqa.core.image import Grid, Image
+from regqa.core.transform import Transform
 from regqa.io.archive import open_archive, write_archive
-from regqa.io.pairs import Pair, as_stored
+from regqa.io.pairs import Pair, as_stored, voxel_fingerprint
 from regqa.io.storage import Storage
 from regqa.organs.forest import Forest
 from regqa.organs.localize import NoOrgans, localize
@@ -28,6 +29,7 @@ NO_COMMON_ANATOMY = "the scans have no anatomy in common"
 class PreparedScan:
     pyramid: Pyramid
     storage: Storage
+    voxels: str  # their fingerprint
     boxes: Boxes | None
     why_no_boxes: str = ""
 
@@ -41,8 +43,8 @@ class PreparedScan:
                 organs = str(reason)
         elif isinstance(organs, Boxes) and image.grid.ndim == 2:
             organs = "it is a 2D image"
-        pyramid = build_pyramid(image)
-        return cls(pyramid, storage, None, organs) if isinstance(organs, str) else cls(pyramid, storage, organs)
+        scan = build_pyramid(image), storage, voxel_fingerprint(image)
+        return cls(*scan, None, organs) if isinstance(organs, str) else cls(*scan, organs)
 
     def write(self, path: Path, key: str) -> None:
         finest, boxes = self.pyramid.finest, self.boxes
@@ -55,6 +57,7 @@ class PreparedScan:
             background=self.pyramid.background,
             stored_shape=self.storage.shape,
             stored_affine=self.storage.affine,
+            voxels=self.voxels,
             why_no_boxes=self.why_no_boxes,
             **(
                 {"organs": boxes.organs, "faces": boxes.faces, "sd": boxes.sd, "in_view": boxes.in_view}
@@ -81,6 +84,7 @@ class PreparedScan:
             return cls(
                 pyramid,
                 Storage(tuple(arrays["stored_shape"].tolist()), arrays["stored_affine"]),
+                str(arrays["voxels"]),
                 boxes,
                 str(arrays["why_no_boxes"]),
             )
@@ -114,6 +118,21 @@ def register_pair(
     fixed: PreparedScan, moving: PreparedScan, fingerprint: str, linear: np.ndarray | None = None
 ) -> Pair:
     linear = align(fixed, moving) if linear is None else linear
-    transform = as_stored(register_deformable(fixed.pyramid, moving.pyramid, linear))
-    quality = similarity(fixed.pyramid, moving.pyramid, transform), unfolded_share(transform, fixed.storage.grid)
-    return Pair(transform, fixed.storage, fingerprint, *quality, anatomy_note(fixed, moving))
+    return measured_pair(fixed, moving, register_deformable(fixed.pyramid, moving.pyramid, linear), fingerprint)
+
+
+def measured_pair(fixed: PreparedScan, moving: PreparedScan, transform: Transform, fingerprint: str) -> Pair:
+    """All that a pair file records, measured on the transform as the file gives it back."""
+    transform = as_stored(transform)
+    return Pair(
+        transform,
+        fixed.storage,
+        fingerprint,
+        similarity(fixed.pyramid, moving.pyramid, transform),
+        unfolded_share(transform, fixed.storage.grid),
+        anatomy_note(fixed, moving),
+        moving.storage.grid,
+        moving.storage.placement,
+        fixed.voxels,
+        moving.voxels,
+    )

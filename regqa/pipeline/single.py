@@ -12,13 +12,15 @@ from regqa.core.transform import Transform
 from regqa.io.boxes import read_boxes, write_boxes
 from regqa.io.files import PathLike, file_fingerprint, protect_inputs
 from regqa.io.images import check_image_output, read_labels, read_scan, read_stored, write_image
-from regqa.io.itk_transforms import check_linear_output, read_linear, write_field, write_linear
+from regqa.io.itk_space import itk_dimension
+from regqa.io.itk_transforms import check_linear_output, is_laid_flat, read_linear, write_field, write_linear
 from regqa.io.pairs import Pair, read_pair, write_pair
 from regqa.io.storage import Storage
 from regqa.organs import localize as organs
 from regqa.organs.forest_files import forest_path, read_forest
 from regqa.organs.hounsfield import why_not_hounsfield
 from regqa.pipeline.all_pairs import key_of, matrix_fingerprint
+from regqa.pipeline.backwards import is_backwards
 from regqa.pipeline.plan import pair_fingerprint
 from regqa.pipeline.prepared import PreparedScan, align, anatomy_note, common_organs, register_pair
 from regqa.pipeline.progress import log
@@ -73,7 +75,7 @@ def register_linear(
     else:
         first, second = (PreparedScan.of(*scan, "they were turned off") for scan in scans)
     matrix = align(first, second, model, optimizer)
-    write_linear(output, matrix, first.storage.grid.ndim)
+    write_linear(output, matrix, first.storage, second.storage)
     if warped:
         _write_warped(warped, scans[1][0], Transform.from_matrix(matrix, first.storage.grid), first.storage)
     return matrix
@@ -91,7 +93,7 @@ def register(
     protect_inputs([output, warped], [fixed, moving, initial, forest_path(forest)])
     check_image_output(warped)
     scans = _read_pair(fixed, moving)
-    linear = read_linear(initial, scans[0][0].grid.ndim) if initial else None
+    linear = read_linear(initial, scans[0][0].grid.ndim, [storage for _, storage in scans]) if initial else None
     first, second = _prepare_pair([fixed, moving], scans, forest, [None, None], quiet=linear is not None)
     facts = [image_facts(*scan) for scan in scans]
     fixed_key, moving_key = (key_of(each, file_fingerprint(forest_path(forest))) for each in facts)
@@ -107,14 +109,21 @@ def warp(source: PathLike, transform: PathLike, reference: PathLike, output: Pat
     """Resample an image in the moving space onto the grid of one in the fixed space."""
     protect_inputs([output], [source, transform, reference])
     check_image_output(output)
-    storage = read_stored(reference)[1]
+    reference_image, storage = read_scan(reference, allow_constant=True)
     image = read_labels(source) if labels else read_scan(source, allow_constant=True)[0]
     _check_same_dimension(reference, storage.grid, source, image.grid)
     if Path(transform).suffix.lower() in (".tfm", ".txt", ".mat", ".h5"):
-        mapping = Transform.from_matrix(read_linear(transform, storage.grid.ndim), storage.grid)
+        slices = [storage, read_stored(source)[1]] if storage.grid.ndim == 2 else []
+        mapping = Transform.from_matrix(read_linear(transform, storage.grid.ndim, slices), storage.grid)
     else:
-        mapping = read_pair(transform).transform
+        pair = read_pair(transform)
+        mapping = pair.transform
         _check_same_dimension(reference, storage.grid, transform, mapping.control)
+        if is_backwards(pair, image, reference_image):
+            raise RegqaError(
+                f"{transform}: would be applied backwards: it carries the moving scan onto the fixed one, "
+                f"but {source} belongs to the fixed scan or {reference} to the moving one; use the opposite pair"
+            )
     if labels:
         write_image(output, warp_labels(image, mapping, storage.grid).voxels, storage)
     else:
@@ -125,7 +134,24 @@ def export_transform(pair_file: PathLike, output: PathLike) -> None:
     """Write a pair file's whole transform as an ITK displacement field on the fixed grid."""
     protect_inputs([output], [pair_file])
     pair = read_pair(pair_file)
-    write_field(output, pair.transform, pair.fixed)
+    fixed = pair.fixed
+    if pair.moving is None or pair.moving_placement is None:
+        moving = fixed
+        if fixed.grid.ndim == 2 and (itk_dimension(fixed) == 3 or is_laid_flat(fixed)):
+            log.warning(
+                "%s: does not record the moving slice's plane, so the field takes it for the fixed slice's; "
+                "if they differ, delete the file and register the pair again",
+                pair_file,
+            )
+    else:
+        moving = fixed.alike(pair.moving, pair.moving_placement)
+        if itk_dimension(fixed) == 2 and is_laid_flat(moving):
+            log.warning(
+                "%s: the moving slice is tilted, and where ITK puts a tilted 2D file depends on its axis order; "
+                "the field holds if that is the same as the fixed file's",
+                pair_file,
+            )
+    write_field(output, pair.transform, fixed, moving)
 
 
 def _read_pair(fixed: PathLike, moving: PathLike) -> list[tuple[Image, Storage]]:

@@ -36,8 +36,8 @@ def test_a_pair_file_is_written_again_byte_for_byte(finished, tmp_path):
 
 def test_newer_versions_other_kinds_and_pickles_are_refused(artifacts, tmp_path):
     for read, path in artifacts.items():
-        with pytest.raises(NewerFormatError, match=r"a\.npz: has format version 2"):
-            read(resave(path, tmp_path / "a.npz", format_version=2))
+        with pytest.raises(NewerFormatError, match=r"a\.npz: has format version 99"):
+            read(resave(path, tmp_path / "a.npz", format_version=99))
         with pytest.raises(RegqaError, match="pickled"):
             read(resave(path, tmp_path / "a.npz", extra=np.array([{}], object)))
     with pytest.raises(RegqaError, match="is a pair file, not a loops file"):

@@ -13,9 +13,8 @@ import SimpleITK as sitk
 from regqa.io.pairs import read_pair
 from regqa.pipeline.coverage import missing_for_loops
 from tests.commands import pair_times, refusal, regqa, rewritten, rows_of
-from tests.phantoms import ROOT, mean_overlap, overlap, rotation, voxels_of
-
-TOOL_FILES = ROOT / "tests/tool_files"
+from tests.imports import TOOL_FILES
+from tests.phantoms import mean_overlap, overlap, rotation, voxels_of
 
 
 def warped_labels(folder, table):
