@@ -1,7 +1,8 @@
 """loops.npz: the Dice of every loop, and the other evidence on each atlas's registration onto each scan."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,15 @@ from regqa.io.archive import open_archive, require, write_archive
 from regqa.io.files import PathLike
 
 EVIDENCE = ("soft_vote", "hard_vote", "correlation", "confidence", "in_view")
+VOTES = ("soft_vote", "hard_vote", "confidence")  # the evidence that depends on other atlases' labels
 _MAX_SCANS, _MAX_LABELS = 100_000, 2_000
+
+
+class BetweenAtlases(NamedTuple):
+    """More on the q pairs whose scan is an atlas too, in their order among all pairs."""
+
+    fold_votes: np.ndarray  # (q, folds, labels, len(VOTES)): as if that fold's atlases had no labels
+    counterparts: np.ndarray  # (q, labels): the other label that the scan draws in a label's place, from 1, or 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,10 +26,16 @@ class Evidence:
     pairs: np.ndarray  # (p, 2): atlas and scan
     values: np.ndarray  # (p, labels, len(EVIDENCE)); NaN where the atlas lacks the label
     true_dice: np.ndarray  # (p, labels); NaN unless the scan is an atlas too
+    between_atlases: BetweenAtlases | None = None  # not in format version 1
 
     @classmethod
     def joined(cls, parts: list["Evidence"]) -> "Evidence":
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+        arrays = zip(*((part.pairs, part.values, part.true_dice) for part in parts), strict=True)
+        pairs, values, true_dice = map(np.concatenate, arrays)
+        more = [part.between_atlases for part in parts if part.between_atlases]
+        return cls(
+            pairs, values, true_dice, BetweenAtlases(*map(np.concatenate, zip(*more, strict=True))) if more else None
+        )
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.values[..., EVIDENCE.index(name)].astype(float)
@@ -41,6 +56,11 @@ class LoopTable:
         """The scans without labels. If there is none, every atlas plays the target."""
         everyone = np.arange(len(self.ids))
         return np.setdiff1d(everyone, self.atlases) if len(self.atlases) < len(everyone) else everyone
+
+    @property
+    def atlas_rows(self) -> np.ndarray:
+        """The rows of the evidence whose scan is an atlas too."""
+        return np.flatnonzero(np.isin(self.evidence.pairs[:, 1], self.atlases) if self.evidence else [])
 
     @cached_property
     def draws(self) -> np.ndarray:
@@ -68,6 +88,7 @@ def write_loops(path: PathLike, table: LoopTable, kind: str = "loops") -> None:
             "evidence": evidence.values,
             "true_dice": evidence.true_dice,
         }
+        arrays |= evidence.between_atlases._asdict() if evidence.between_atlases else {}
     write_archive(path, kind, **arrays)
 
 
@@ -94,12 +115,10 @@ def read_loops(path: PathLike, kind: str = "loops") -> LoopTable:
         )
         atlases = arrays["atlases"] if "atlases" in arrays else np.flatnonzero(np.bincount(loops[:, 0]))
         require(atlases.ndim == 1 and _are_indices(atlases, len(ids)), "its atlases are not scans")
-        evidence = (
-            Evidence(arrays["evidence_pairs"], arrays["evidence"], arrays["true_dice"])
-            if "evidence" in arrays
-            else None
-        )
-        if evidence:
+        more = BetweenAtlases(arrays["fold_votes"], arrays["counterparts"]) if "fold_votes" in arrays else None
+        evidence = None
+        if "evidence" in arrays:
+            evidence = Evidence(arrays["evidence_pairs"], arrays["evidence"], arrays["true_dice"], more)
             shape = (len(evidence.pairs), len(labels))
             require(
                 evidence.pairs.shape[1:] == (2,) and _are_indices(evidence.pairs, len(ids)),
@@ -109,6 +128,14 @@ def read_loops(path: PathLike, kind: str = "loops") -> LoopTable:
                 evidence.values.shape == (*shape, len(EVIDENCE)) and evidence.true_dice.shape == shape,
                 "its evidence is malformed",
             )
+            if more:
+                rows = np.isin(evidence.pairs[:, 1], atlases).sum(), len(labels)
+                require(
+                    more.counterparts.shape == rows == more.fold_votes.shape[::2]
+                    and more.fold_votes.shape[3:] == (len(VOTES),)
+                    and _are_indices(more.counterparts, len(labels) + 1),
+                    "its evidence between atlases is malformed",
+                )
         return LoopTable(ids, labels, loops, dice, atlases, evidence, str(arrays.get("fingerprint", "")))
 
 

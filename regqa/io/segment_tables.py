@@ -18,7 +18,12 @@ class SegmentRow(NamedTuple):
     flag: str
     fingerprint: str  # of the target's estimates
     recipe: str  # the fingerprint of all that decided the segmentation
-    checksum: str  # of the target's segmentation file
+    checksum: str  # of the file that regqa wrote
+    edited: str = ""  # the checksum of someone else's file that has the target's name, which the row then describes
+
+
+def millilitres(voxels: int, voxel_volume: float) -> float:
+    return float(f"{voxels * voxel_volume / 1000:.7g}")
 
 
 def write_segment_rows(path: PathLike, rows: list[SegmentRow]) -> None:
@@ -31,9 +36,9 @@ def read_segment_rows(path: PathLike) -> list[SegmentRow]:
             row.text("target"),
             int(row.number("label")),
             row["name"],
-            row.number("volume_ml"),
+            row.number("volume_ml", math.nan),
             row.number("dice", math.nan),
-            *(row[column] for column in ("flag", "fingerprint", "recipe", "checksum")),
+            *(row[column] for column in ("flag", "fingerprint", "recipe", "checksum", "edited")),
         )
-        for row in read_table(path, SegmentRow._fields)
+        for row in read_table(path, SegmentRow._fields[:-1])
     ]

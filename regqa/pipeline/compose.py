@@ -7,22 +7,23 @@ a part, so shards can share the work and a killed run loses little.
 import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from regqa.core.errors import NewerFormatError, RegqaError
-from regqa.io.files import PathLike, protect_inputs, sweep_partial
+from regqa.io.files import PathLike, sweep_partial
 from regqa.io.loop_tables import Evidence, LoopTable, read_loops, write_loops
 from regqa.pipeline.coverage import advice_on_loops
-from regqa.pipeline.measures import Loops, chunks, evidence_on, loops_through, sorted_loops, true_dice
+from regqa.pipeline.measures import Loops, chunks, evidence_on, loops_through, sorted_loops
 from regqa.pipeline.pair_folder import Registrations
 from regqa.pipeline.plan import Shard, check_loop_count, holds_imports
-from regqa.pipeline.progress import log
+from regqa.pipeline.progress import log, some_of
 from regqa.pipeline.study import Study
 from regqa.pipeline.survey import survey_cohort
 from regqa.pipeline.workers import Workers
+from regqa.quality.conflicts import find_conflicts
 from regqa.quality.loops import BATCH
 
 _PART = "loops part"
@@ -60,7 +61,8 @@ class Composition:
             raise
         except RegqaError:
             return None
-        return table if table.fingerprint == self.study.registrations.fingerprint else None
+        is_whole = table.evidence is not None and (table.evidence.between_atlases or not len(table.atlas_rows))
+        return table if is_whole and table.fingerprint == self.study.registrations.fingerprint else None
 
 
 def compose_loops(
@@ -76,7 +78,7 @@ def compose_loops(
     with Workers(jobs) as workers:
         survey = survey_cohort(cohort, atlases, workers, pairs)
         registrations = Registrations.open(survey, Path(pairs), verify=shard is None)
-        protect_inputs([output], [*survey.cohort.files(), *registrations.folder.files_like(output)])
+        survey.cohort.protect([output], registrations.folder.files_like(output))
         _check_loops(registrations)
         work = Composition.of(registrations, output)
         everyone = range(len(survey.facts))
@@ -99,8 +101,6 @@ def _compose_group(work: Composition, scans: tuple[int, ...]) -> None:
     loops, dice = loops_through(study, scans, atlases)
     for scan in scans:
         evidence = evidence_on(study, scan, atlases)
-        if survey.cohort.scans[scan].labels:
-            evidence = replace(evidence, true_dice=true_dice(study, scan, evidence.pairs[:, 0].tolist()))
         own = loops[:, 2] == scan
         blank_ids = [""] * len(survey.facts)  # every id in every part would grow with n²
         write_loops(work.part(scan), work.table(blank_ids, (loops[own], dice[own]), evidence), _PART)
@@ -115,7 +115,16 @@ def _join(work: Composition) -> LoopTable:
             raise RegqaError(f"{work.part(scan)}: changed while the loops were composed; run regqa compose-loops again")
         loops.append((part.loops, part.loop_dice))
         evidence.append(part.evidence)
-    return work.table(ids, sorted_loops(loops), Evidence.joined(evidence))
+    table = work.table(ids, sorted_loops(loops), Evidence.joined(evidence))
+    if conflicts := find_conflicts(table):
+        raise RegqaError(
+            "\n".join(
+                f"{work.study.registrations.survey.cohort.path}: label {value} of {some_of(atlases)} lies in the "
+                f"place of label {other} of {some_of(others)}; give a structure one value in every atlas"
+                for value, atlases, other, others in conflicts
+            )
+        )
+    return table
 
 
 def _delete_parts(work: Composition, started: float) -> None:

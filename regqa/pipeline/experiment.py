@@ -78,8 +78,6 @@ class Experiment:
         evidence = Evidence.joined(
             [evidence_on(self.study, scan, atlases.tolist(), members.tolist()) for scan in members.tolist()]
         )
-        between_atlases = np.isin(evidence.pairs[:, 1], atlases)
-        evidence.true_dice[between_atlases] = self.true_dice[tuple(evidence.pairs[between_atlases].T)]
         return LoopTable(
             [self.table.ids[scan] for scan in members],
             self.table.labels,

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from regqa.io.loop_tables import Evidence
+from regqa.io.loop_tables import EVIDENCE, VOTES, BetweenAtlases, Evidence
 from regqa.pipeline.study import Study
-from regqa.quality.evidence import carried_dice, gather_evidence
+from regqa.quality.evidence import compare_labels, gather_evidence
+from regqa.quality.folds import split_into_folds
 from regqa.quality.loops import BATCH, loop_dice
 
 _TILE_BYTES = 400 << 20
@@ -34,20 +35,20 @@ def sorted_loops(batches: list[Loops]) -> Loops:
 
 
 def evidence_on(study: Study, scan: int, atlases: Sequence[int], among: Sequence[int] | None = None) -> Evidence:
-    """The evidence on each atlas's registration onto a scan, as yet with no true Dice."""
-    target = study.target(scan, atlases, among=among)
+    """The evidence on each atlas's registration onto a scan, with the true Dice if the scan is one of the atlases."""
+    target, folds = study.target(scan, atlases, among=among), split_into_folds(atlases)
     pairs = np.array([(atlas, scan) for atlas in target.atlases], np.int32).reshape(-1, 2)
-    unknown = np.full((len(pairs), study.labels), np.nan, np.float32)
-    return Evidence(pairs, gather_evidence(target, study.labels), unknown)
-
-
-def true_dice(study: Study, scan: int, atlases: Sequence[int]) -> np.ndarray:
-    """For each atlas and label, on a scan that has labels too."""
-    truth = study.registrations.survey.numbered_labels(scan)
-    dice = np.empty((len(atlases), study.labels), np.float32)
-    for row, atlas in enumerate(atlases):
-        dice[row] = carried_dice(study.atlas(atlas).labels, study.transform(atlas, scan), truth, study.labels)
-    return dice
+    values = gather_evidence(target, study.labels, folds if scan in atlases else [])
+    true_dice = np.full((len(pairs), study.labels), np.nan, np.float32)
+    if scan not in atlases:
+        return Evidence(pairs, values[:, 0], true_dice)
+    truth, counterparts = study.truth(scan), np.zeros(true_dice.shape, np.int16)
+    for row, (index, atlas) in enumerate(target.atlases.items()):
+        true_dice[row], counterparts[row] = compare_labels(
+            atlas.labels, study.transform(index, scan), truth, study.labels
+        )
+    votes = values[:, 1:][..., [EVIDENCE.index(name) for name in VOTES]]
+    return Evidence(pairs, values[:, 0], true_dice, BetweenAtlases(votes, counterparts))
 
 
 def chunks(items: Sequence[int], size: int) -> list[tuple[int, ...]]:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import numpy as np
+
 from regqa.core.image import Grid, Image
 from regqa.core.transform import Transform
 from regqa.io.images import read_image
@@ -60,6 +62,12 @@ class Study:
 
     def atlas(self, index: int) -> Atlas:
         return self._read_atlas(index)[0]
+
+    def truth(self, index: int) -> Image:
+        """An atlas's numbered labels on its whole grid."""
+        start = self.loop_start(index)
+        after = np.array(start.grid.shape) - start.labels.grid.shape - start.offset
+        return Image(np.pad(start.labels.voxels, np.column_stack([start.offset, after])), start.grid)
 
     def loop_start(self, index: int) -> LoopStart:
         return self._read_atlas(index)[1]

@@ -7,6 +7,7 @@ import numpy as np
 from regqa.core.overlap import mean_present
 from regqa.io.loop_tables import Evidence
 from regqa.quality.flags import quantile_present
+from regqa.quality.folds import split_into_folds
 
 MIN_ATLASES = 3
 COVERAGE = 0.9
@@ -14,47 +15,54 @@ COVERAGE = 0.9
 _PRIOR = {"soft_vote": 0.65, "hard_vote": 0.22, "correlation": 0.15, "confidence": 0.4, "loop_estimate": 0.05}
 _PRIOR_WORTH = 15  # atlases
 _NARROWEST = 0.004
+_ERRORLESS_DICE = (
+    1.03  # an error's variance falls in a line towards this, which is past 1 as no label is drawn twice alike
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Calibrated:
-    """Dice for each pair and label, and a last column for their mean. No scan's rows used its own labels."""
+    """Dice for each pair and label, and a last column for their mean."""
 
     dice: np.ndarray
     margin: np.ndarray  # half the interval's width, NaN if there are too few atlases
-    true_dice: np.ndarray  # NaN where unknown
 
 
-def calibrate(evidence: Evidence, loop_estimates: np.ndarray, usable: np.ndarray, counted: np.ndarray) -> Calibrated:
-    """`usable` marks the pairs and labels fit to learn from, and `counted` those that enter a pair's mean."""
+def calibrate(
+    evidence: Evidence, loop_estimates: np.ndarray, usable: np.ndarray, counted: np.ndarray, fewest: int = MIN_ATLASES
+) -> Calibrated:
+    """`usable` marks the pairs and labels fit to learn from, and `counted` those that enter a pair's mean.
+
+    A label is calibrated if its true Dice is known on the `fewest` atlases.
+    """
     # A pair in no loop borrows the vote, which measures much the same thing.
     loop_estimates = np.where(np.isfinite(loop_estimates), loop_estimates, evidence["hard_vote"])
     features = np.stack([loop_estimates if name == "loop_estimate" else evidence[name] for name in _PRIOR], axis=-1)
     scans = evidence.pairs[:, 1]
     truth = np.where(usable & np.isfinite(features).all(axis=-1), evidence.true_dice, np.nan)
-    teachers = np.array([len(np.unique(scans[np.isfinite(column)])) for column in truth.T])
-    calibrated = teachers >= MIN_ATLASES
+    known_on = np.array([len(np.unique(scans[np.isfinite(column)])) for column in truth.T])
+    calibrated = known_on >= fewest
     truth[:, ~calibrated] = np.nan
 
-    dice = _uncalibrated(evidence)
-    if calibrated.any():
-        known = np.isfinite(truth).any(axis=1)
+    dice, held_out = _uncalibrated(evidence), np.full_like(truth, np.nan)
+    known = np.isfinite(truth).any(axis=1)
+    if known.any():
         dice[:, calibrated] = _fit(features[known], truth[known], scans[known], features)[:, calibrated]
-        # Errors on one scan are correlated, so whole atlases are held out.
-        for atlas in np.unique(scans[known]):
-            own, others = scans == atlas, known & (scans != atlas)
-            dice[np.ix_(own, calibrated)] = _fit(features[others], truth[others], scans[others], features[own])[
-                :, calibrated
-            ]
+    # Errors on one scan are correlated, so whole atlases are held out, as the moving scan too.
+    for fold in split_into_folds(np.unique(scans[known])):
+        own, others = known & np.isin(scans, fold), known & ~np.isin(evidence.pairs, fold).any(axis=1)
+        if others.any():
+            held_out[own] = _fit(features[others], truth[others], scans[others], features[own])
 
-    errors = truth - dice
+    errors = truth - held_out
     errors = np.column_stack([errors, mean_present(errors)])
-    dice = _with_mean(dice, counted)
+    dice, held_out = _with_mean(dice, counted), np.column_stack([held_out, mean_present(held_out)])
     margin = np.full_like(dice, np.nan)
     for column in np.flatnonzero(np.isfinite(errors).any(axis=0)):
-        margin[:, column] = _margin(errors[:, column], dice[:, column], scans)
-    margin[(counted & ~calibrated).any(axis=1), -1] = np.nan
-    return Calibrated(dice, margin, np.column_stack([evidence.true_dice, mean_present(evidence.true_dice)]))
+        rows = np.isfinite(errors[:, column])
+        margin[:, column] = _margin(errors[rows, column], held_out[rows, column], scans[rows], dice[:, column])
+    margin[(counted & (known_on < MIN_ATLASES)).any(axis=1), -1] = np.nan
+    return Calibrated(dice, margin)
 
 
 def _uncalibrated(evidence: Evidence) -> np.ndarray:
@@ -82,12 +90,10 @@ def _fit(features: np.ndarray, truth: np.ndarray, scans: np.ndarray, wanted: np.
     return estimates.clip(0, (2 * wanted[..., 0]).clip(max=1))
 
 
-def _margin(errors: np.ndarray, dice: np.ndarray, scans: np.ndarray) -> np.ndarray:
+def _margin(errors: np.ndarray, held_out: np.ndarray, scans: np.ndarray, dice: np.ndarray) -> np.ndarray:
     """Student's interval, with as many observations as there are atlases, and wider where the Dice is lower."""
     from scipy.special import stdtrit  # slow to import, and only this method needs it
 
-    known = np.isfinite(errors)
-    spread = np.sqrt(1.03 - dice)
-    atlases = len(np.unique(scans[known]))
-    deviation = np.sqrt(np.mean((errors[known] / spread[known]) ** 2))
-    return (stdtrit(atlases - 1, (1 + COVERAGE) / 2) * deviation * spread).clip(_NARROWEST)
+    deviation = np.sqrt(np.mean(errors**2 / (_ERRORLESS_DICE - held_out)))
+    factor = stdtrit(len(np.unique(scans)) - 1, (1 + COVERAGE) / 2)
+    return (factor * deviation * np.sqrt(_ERRORLESS_DICE - dice)).clip(_NARROWEST)

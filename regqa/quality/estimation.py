@@ -1,12 +1,15 @@
 """Every estimator, from a loop table to a Dice for each atlas on each scan."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from regqa.io.loop_tables import LoopTable
+from regqa.core.overlap import mean_present
+from regqa.io.loop_tables import EVIDENCE, VOTES, Evidence, LoopTable
 from regqa.quality import flags
-from regqa.quality.calibration import calibrate
+from regqa.quality.calibration import MIN_ATLASES, calibrate
+from regqa.quality.folds import split_into_folds
+from regqa.quality.rare_labels import is_rare
 from regqa.quality.solvers import solve_loops
 
 _SHARED = -1  # in place of a scan: for all targets
@@ -25,13 +28,18 @@ class Estimation:
 
 
 def loop_estimates(
-    table: LoopTable, pairs: np.ndarray, method: str = "opt-mul", per_target: bool = False, rough: bool = False
+    table: LoopTable,
+    pairs: np.ndarray,
+    method: str = "opt-mul",
+    per_target: bool = False,
+    rough: bool = False,
+    own_loops: bool = False,
 ) -> np.ndarray:
-    """A loop method's Dice for each pair and label. A scan that is an atlas gets a system without its own loops."""
+    """A loop method's Dice for each pair and label. An atlas gets a system without its `own_loops`."""
     estimates = np.full((len(pairs), len(table.labels)), np.nan)
     is_atlas = np.isin(np.arange(len(table.ids)), table.atlases)
     loops_of = _loops_by_target(table.loops, is_atlas) if per_target else {}
-    owners = np.where(is_atlas[pairs[:, 1]] | per_target, pairs[:, 1], _SHARED)
+    owners = np.where(is_atlas[pairs[:, 1]] & (not own_loops) | per_target, pairs[:, 1], _SHARED)
     for owner in np.unique(owners).tolist():
         rows = owners == owner
         scans, loops, dice, wanted = len(table.ids), table.loops, table.loop_dice, pairs[rows]
@@ -57,19 +65,70 @@ def estimate_from_loops(table: LoopTable, method: str, per_target: bool = False)
     return Estimation(pairs, dice, unknown, unknown, reasons, unknown)
 
 
-def estimate_calibrated(table: LoopTable, per_target: bool = False) -> Estimation:
-    """Estimates for every pair with evidence, those between atlases included."""
-    evidence, scans = table.evidence, len(table.ids)
-    if evidence is None:
+def estimate_calibrated(table: LoopTable, per_target: bool = False, on_atlases: bool = False) -> Estimation:
+    """Estimates on the targets, or else `on_atlases`. An atlas's come from a calibration that never saw its labels."""
+    if table.evidence is None:
         raise ValueError("the table holds no evidence")
+    evidence = table.evidence
+    suspect = flags.suspect_labels(evidence, table.atlases, len(table.ids))
+    folds = split_into_folds(table.atlases)
+    if on_atlases or len(table.atlases) == len(table.ids):
+        parts = [
+            _calibrated(_without_fold(table, evidence, folds, at), per_target, suspect, fold)
+            for at, fold in enumerate(folds)
+        ]
+    else:
+        parts = [_calibrated(table, per_target, suspect, [])]
+    pairs, dice, low, high, reasons = map(np.concatenate, zip(*parts, strict=True))
+    rows = np.flatnonzero(np.isin(evidence.pairs[:, 1], pairs[:, 1]))
+    order = np.lexsort(pairs.T)
+    true_dice = evidence.true_dice[rows[np.lexsort(evidence.pairs[rows].T)]]
+    return Estimation(
+        pairs[order],
+        dice[order],
+        low[order],
+        high[order],
+        _with_summary(reasons[order], table),
+        np.column_stack([true_dice, mean_present(true_dice)]),
+    )
+
+
+def _without_fold(table: LoopTable, evidence: Evidence, folds: list[list[int]], number: int) -> LoopTable:
+    """The table as if that fold's atlases were targets, with the evidence on them as it is."""
+    fold, values, true_dice = folds[number], evidence.values.copy(), evidence.true_dice.copy()
+    from_fold, on_fold = np.isin(evidence.pairs, fold).T
+    if evidence.between_atlases and evidence.between_atlases.fold_votes.shape[1] == len(folds):
+        rows = table.atlas_rows
+        for column, name in enumerate(VOTES):
+            votes = evidence.between_atlases.fold_votes[~on_fold[rows], number, :, column]
+            values[rows[~on_fold[rows]], :, EVIDENCE.index(name)] = votes
+    true_dice[on_fold] = np.nan
+    kept, loops = (
+        on_fold | (~from_fold & np.isin(evidence.pairs[:, 1], table.atlases)),
+        ~np.isin(table.loops[:, 0], fold),
+    )
+    return replace(
+        table,
+        loops=table.loops[loops],
+        loop_dice=table.loop_dice[loops],
+        atlases=np.setdiff1d(table.atlases, fold),
+        evidence=Evidence(evidence.pairs[kept], values[kept], true_dice[kept]),
+    )
+
+
+def _calibrated(table: LoopTable, per_target: bool, accused: np.ndarray, fold: list[int]) -> tuple[np.ndarray, ...]:
+    """Pairs, Dice, interval and flags on the scans that are not atlases. `accused` serves for the `fold`'s labels."""
+    evidence, scans = table.evidence, len(table.ids)
+    assert evidence is not None
     atlas, scan = evidence.pairs.T
-    from_loops = loop_estimates(table, evidence.pairs, per_target=per_target, rough=True)
+    from_loops = loop_estimates(table, evidence.pairs, per_target=per_target, rough=True, own_loops=True)
     view = flags.view_flags(evidence, scans)[scan]
     soundness = flags.soundness(table, evidence, from_loops)
     suspect = flags.suspect_labels(evidence, table.atlases, scans)
+    suspect[fold] = accused[fold]
     counted, lacking = view != flags.OUT_OF_VIEW, np.isnan(evidence["soft_vote"])
     usable = counted & ~suspect[atlas] & ~suspect[scan] & ((soundness[atlas] == 1) & (soundness[scan] == 1))[:, None]
-    fitted = calibrate(evidence, from_loops, usable, counted & table.common_labels)
+    fitted = calibrate(evidence, from_loops, usable, counted & table.common_labels, MIN_ATLASES - bool(fold))
 
     # Nothing like an unsound scan was seen in calibration, so its interval reaches down to 0.
     kept = soundness[scan, None] * np.column_stack([counted & ~lacking, (counted & table.common_labels).any(axis=1)])
@@ -77,12 +136,15 @@ def estimate_calibrated(table: LoopTable, per_target: bool = False) -> Estimatio
     margin = fitted.margin.copy()
     margin[:, :-1][lacking] = 0
     low, high = (dice - margin).clip(0) * (kept == 1), (dice + margin).clip(max=1)
+    drawing, voters = table.draws[table.atlases].sum(axis=0), len(table.atlases)
+    few = np.where(is_rare(drawing, voters), [flags.FEW_ATLASES.format(count, voters) for count in drawing], "")
     reasons = np.select(
         [~counted, np.broadcast_to(soundness[scan, None] < 1, view.shape), view != "", lacking, suspect[atlas]],
         [view, flags.UNLIKE_ATLASES, view, flags.LACKS_LABEL, flags.SUSPECT_ATLAS],
-        "",
+        few.astype(object),
     )
-    return Estimation(evidence.pairs, dice, low, high, _with_summary(reasons, table), fitted.true_dice)
+    wanted = ~np.isin(scan, table.atlases)
+    return evidence.pairs[wanted], dice[wanted], low[wanted], high[wanted], reasons[wanted]
 
 
 def _with_summary(reasons: np.ndarray, table: LoopTable) -> np.ndarray:

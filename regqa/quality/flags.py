@@ -1,5 +1,7 @@
 """What needs a look: scans unlike the atlases, structures out of view, and atlases whose labels are wrong."""
 
+import re
+
 import numpy as np
 
 from regqa.io.loop_tables import Evidence, LoopTable
@@ -9,11 +11,21 @@ PARTLY_IN_VIEW = "partly outside the field of view"
 UNLIKE_ATLASES = "does not look like the atlases here: wrong orientation, another body part or noise?"
 LACKS_LABEL = "the atlas lacks this label"
 SUSPECT_ATLAS = "the atlas's label disagrees with the other atlases': shifted or swapped?"
+FEW_ATLASES = "rests on only {} of {} atlases"
+NOT_FOUND = "no voxel was given this label"
 ATLAS_FLAGS = (LACKS_LABEL, SUSPECT_ATLAS)  # about a row's atlas, not its target
 
 _OUT_BELOW, _PARTLY_BELOW = 0.1, 0.8
 _DOUBTFUL_SHORTFALL = 0.27, 0.45  # on four real cohorts, sound scans stayed under 0.21 and ruined ones passed 0.65
 _USUAL_CORRELATION = 0.7  # of sound scans, when no atlas can play the target to show this cohort's own
+
+
+def is_about_few(flag: str) -> bool:
+    return re.search(FEW_ATLASES.format(r"\d+", r"\d+"), flag) is not None
+
+
+def is_about_atlases(flag: str) -> bool:
+    return flag.endswith(ATLAS_FLAGS) or is_about_few(flag)
 
 
 def per_scan(evidence: Evidence, values: np.ndarray, scans: int, quantile: float) -> np.ndarray:

@@ -1,48 +1,37 @@
 """One segmentation from many atlases."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import numpy as np
 
-from regqa.core.image import Image
+from regqa.core.choices import Fusion
+from regqa.core.image import Grid, Image
+from regqa.core.overlap import dice_from_counts
 from regqa.core.resample import resize, warp_labels
+from regqa.core.transform import Transform
+from regqa.quality.flags import quantile_present
+from regqa.quality.folds import electorates
+from regqa.quality.rare_labels import is_rare, probability_bounds
 from regqa.quality.votes import Ballot, Tally, Target, joint_probability, trust_from
 
-_BALLOT_VOXELS = 1_500_000
+_BALLOT_VOXELS, _TRIAL_VOXELS = 1_500_000, 400_000
+_FAILED_DICE = 0.2  # a gain on less than this says nothing of the gain on a sound result
 
 Scores = dict[int, dict[int, float]]  # for each label, and under 0 for their mean: each atlas's estimated Dice
 
 
-def fuse(target: Target, labels: int, scores: Scores, fusion: str) -> np.ndarray:
+def fuse(target: Target, labels: int, scores: Scores, fusion: Fusion) -> np.ndarray:
     """The target's numbered labels, on its own grid."""
-    if fusion == "best":
+    if fusion is Fusion.BEST:
         return _best_atlas(target, scores[0])
-    return _likeliest(
-        target,
-        labels,
-        _majority if fusion == "majority" else lambda ballot: _weighted(ballot, scores.get(ballot.label, scores[0])),
-    )
-
-
-def _best_atlas(target: Target, scores: dict[int, float]) -> np.ndarray:
-    """The first atlas's labels. One that it lacks comes from the next atlas that draws it."""
-    fused, done = np.zeros(target.grid.shape, np.int32), set()  # type: ignore[var-annotated]
-    for index in sorted(target.atlases, key=lambda index: (-scores[index], list(scores).index(index))):
-        atlas = target.atlases[index]
-        if new := atlas.landmarks.keys() - done:
-            warped = warp_labels(atlas.labels, target.load(index, target.index), target.grid).voxels
-            fused = np.where((fused == 0) & np.isin(warped, list(new)), warped, fused) if done else warped
-            done |= new
-    return fused
-
-
-def _likeliest(target: Target, labels: int, probability_of: Callable[[Ballot], np.ndarray]) -> np.ndarray:
-    """Labels are voted on one at a time, each by the atlases that draw it. What is left over is background."""
+    # Labels are voted on one at a time, each by the atlases that draw it. What is left over is background.
     fused = np.zeros(target.grid.shape, np.int32)
     highest, claimed = np.zeros((2, *target.grid.shape), np.float32)
     for label in range(1, labels + 1):
         if ballot := target.ballot(label, _BALLOT_VOXELS):
-            probability, region = probability_of(ballot), ballot.region
+            region, grid = ballot.region, target.grid.cropped(ballot.region)
+            dice = np.array([scores.get(label, scores[0]).get(atlas, 0.0) for atlas in ballot.in_view])
+            (probability,) = _probabilities(ballot, grid, fusion, dice, electorates(list(ballot.in_view), []))
             fused[region][probability > highest[region]] = label
             highest[region] = np.maximum(highest[region], probability)
             claimed[region] += probability
@@ -51,23 +40,77 @@ def _likeliest(target: Target, labels: int, probability_of: Callable[[Ballot], n
     return fused
 
 
-def _majority(ballot: Ballot) -> np.ndarray:
+def fusion_gains(
+    target: Target, truth: Image, labels: int, fusion: Fusion, folds: Sequence[Sequence[int]]
+) -> np.ndarray:
+    """The fused Dice over the median atlas's, by electorate and label, on an atlas that plays the target."""
+    gains = np.full((1 + len(folds), labels), np.nan)
+    volumes = np.bincount(truth.voxels.ravel(), minlength=labels + 1) * truth.grid.voxel_volume
+    for label in range(1, labels + 1):
+        if volumes[label] and (ballot := target.ballot(label, _TRIAL_VOXELS)):
+            grid, voting = ballot.grey.grid, electorates(list(ballot.in_view), folds)
+            true = warp_labels(truth, Transform.from_matrix(np.eye(4), grid), grid).voxels == label
+            fused = _probabilities(ballot, grid, fusion, np.ones(len(ballot.in_view)), voting) > 0.5
+            single = np.array([carried.share > 0.5 for _, carried in ballot.direct()])
+            fused_dice, single_dice = (
+                dice_from_counts(
+                    masks[:, true].sum(axis=1), masks.sum(axis=(1, 2, 3)), volumes[label] / grid.voxel_volume
+                )
+                for masks in (fused, single)
+            )
+            median = quantile_present(np.where(voting, single_dice, np.nan).T, 0.5)
+            gains[:, label - 1] = fused_dice / np.where(median > _FAILED_DICE, median, np.nan)
+    return gains
+
+
+def _best_atlas(target: Target, scores: dict[int, float]) -> np.ndarray:
+    """The first atlas's labels. One that it lacks, and a place that it cannot fill, go to the next atlas."""
+    fused, vacant, done = np.zeros(target.grid.shape, np.int32), np.ones(target.grid.shape, bool), set[int]()
+    for index in sorted(target.atlases, key=lambda index: (-scores[index], list(scores).index(index))):
+        atlas = target.atlases[index]
+        if (new := atlas.landmarks.keys() - done) or vacant.any():
+            warped = warp_labels(atlas.labels, target.load(index, target.index), target.grid).voxels
+            taken = vacant | (fused == 0) & np.isin(warped, list(new))
+            withheld = _withheld(target, warped)
+            fused[taken & ~withheld] = warped[taken & ~withheld]
+            vacant &= withheld
+            done |= new
+    return fused
+
+
+def _withheld(target: Target, warped: np.ndarray) -> np.ndarray:
+    """The voxels of an atlas's rare labels that the target does not show."""
+    withheld = np.zeros(warped.shape, bool)
+    for label in np.flatnonzero(np.bincount(warped.ravel()))[1:].tolist():
+        drawing = sum(label in atlas.landmarks for atlas in target.atlases.values())
+        if is_rare(drawing, len(target.atlases)) and (ballot := target.ballot(label, _BALLOT_VOXELS)):
+            absent = warped == label
+            absent[ballot.region] &= _bounds_on(ballot, target.grid.cropped(ballot.region))[1] < 0.5
+            withheld |= absent
+    return withheld
+
+
+def _probabilities(ballot: Ballot, grid: Grid, fusion: Fusion, dice: np.ndarray, voting: np.ndarray) -> np.ndarray:
+    """For each electorate, the label's probability on a grid that covers the ballot's region."""
     target = ballot.target
-    grid = target.grid.cropped(ballot.region)
-    votes = np.zeros(grid.shape, np.float32)
-    for index in ballot.in_view:
-        votes += (
-            warp_labels(target.atlases[index].labels, target.load(index, target.index), grid).voxels == ballot.label
+    if fusion is Fusion.MAJORITY:
+        votes = np.zeros((len(voting), *grid.shape), np.float32)
+        for index, say in zip(ballot.in_view, voting.T, strict=True):
+            labels = warp_labels(target.atlases[index].labels, target.load(index, target.index), grid).voxels
+            votes[say > 0] += labels == ballot.label
+        probabilities = votes / voting.sum(axis=1).clip(1)[:, None, None, None]
+    else:
+        trust = dict(zip(ballot.in_view, trust_from(dice, voting).T, strict=True))
+        direct, two_hop = Tally(), Tally()
+        for index, carried in ballot.direct():
+            direct.add(ballot.weigh(carried, search=True), trust[index])
+        for index, carried in ballot.two_hop():
+            two_hop.add(ballot.weigh(carried), trust[index])
+        probabilities = np.array(
+            [resize(Image(each, ballot.grey.grid), grid).voxels for each in joint_probability(direct, two_hop)]
         )
-    return votes / len(ballot.in_view)
+    return probabilities.clip(*_bounds_on(ballot, grid)) if is_rare(len(dice), len(target.atlases)) else probabilities
 
 
-def _weighted(ballot: Ballot, scores: dict[int, float]) -> np.ndarray:
-    trust = trust_from({index: scores.get(index, 0.0) for index in ballot.in_view})
-    direct, two_hop = Tally(), Tally()
-    for index, carried in ballot.direct():
-        direct.add(ballot.weigh(carried, search=True), trust[index])
-    for index, carried in ballot.two_hop():
-        two_hop.add(ballot.weigh(carried), trust[index])
-    probability = Image(joint_probability(direct, two_hop), ballot.grey.grid)
-    return resize(probability, ballot.target.grid.cropped(ballot.region)).voxels
+def _bounds_on(ballot: Ballot, grid: Grid) -> list[np.ndarray]:
+    return [resize(Image(bound, ballot.grey.grid), grid).voxels for bound in probability_bounds(ballot)]

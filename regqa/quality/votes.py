@@ -24,10 +24,12 @@ class Tally:
     weight: np.ndarray | float = 0.0
     covered: np.ndarray | bool = False  # by any of the voters
 
-    def add(self, other: Tally, trust: float = 1.0) -> None:
-        self.votes = self.votes + float(trust) * other.votes
-        self.weight = self.weight + float(trust) * other.weight
-        self.covered = self.covered | other.covered
+    def add(self, other: Tally, trust: np.ndarray | None = None) -> None:
+        """With a `trust` for each of several electorates, the tally gains a first axis for them."""
+        say = np.ones((), np.float32) if trust is None else trust[:, None, None, None]
+        self.votes = self.votes + say * other.votes
+        self.weight = self.weight + say * other.weight
+        self.covered = self.covered | other.covered & (say > 0)
 
     @property
     def probability(self) -> np.ndarray:
@@ -119,10 +121,10 @@ def joint_probability(direct: Tally, two_hop: Tally) -> np.ndarray:
     return np.where(two_hop.covered, (direct.probability + two_hop.probability) / 2, direct.probability)
 
 
-def trust_from(scores: dict[int, float]) -> dict[int, float]:
-    """Weights for atlases with these Dice values: near 1 for any that is nearly the best, and near 0 for a failure."""
-    best = max(*scores.values(), 1e-3)
-    return {atlas: (max(score, 0) / best) ** 4 + 1e-4 for atlas, score in scores.items()}
+def trust_from(dice: np.ndarray, electorates: np.ndarray) -> np.ndarray:
+    """For each electorate and atlas: near 1 for a Dice that is nearly the best, near 0 for a failure, 0 if left out."""
+    dice = dice.clip(0) * electorates
+    return (((dice / dice.max(axis=1, keepdims=True).clip(1e-3)) ** 4 + 1e-4) * electorates).astype(np.float32)
 
 
 def choose_two_hop_paths(
@@ -140,11 +142,6 @@ def choose_two_hop_paths(
             if len(paths) == TWO_HOP_PATHS:
                 return sorted(paths, key=lambda path: path[1])
     return sorted(paths, key=lambda path: path[1])
-
-
-def expected_dice(mask: np.ndarray, probability: np.ndarray) -> float:
-    """A mask's Dice against a soft or hard label."""
-    return float(2 * probability[mask].sum() / max(np.count_nonzero(mask) + probability.sum(), 1e-6))
 
 
 def _shifted(voxels: np.ndarray, axis: int, step: int) -> np.ndarray:

@@ -7,10 +7,11 @@ import SimpleITK as sitk
 from regqa.io.loop_tables import Evidence, read_loops
 from regqa.pipeline.single import warp
 from regqa.quality.calibration import calibrate
+from regqa.quality.conflicts import counterparts
 from regqa.quality.estimation import estimate_calibrated
 from regqa.quality.scoring import score
-from tests.commands import regqa, rows_of
-from tests.phantoms import make_head, mean_overlap, save, voxels_of
+from tests.commands import refusal, regqa, rows_of
+from tests.phantoms import make_cohort, make_head, mean_overlap, overlap, save, voxels_of
 
 
 def carried(study, atlas, target, scratch, out="out"):
@@ -107,14 +108,49 @@ def test_a_targets_own_labels_reach_neither_its_estimate_nor_its_segmentation(st
         assert (study / "other" / name).read_bytes() == (finished / "out" / name).read_bytes()
 
 
-def test_a_held_out_atlas_is_estimated_without_its_true_dice(finished):
+@pytest.mark.parametrize("atlases", [3, 5])
+def test_a_held_out_atlas_is_estimated_without_any_true_dice_that_rests_on_its_labels(study, atlases):
+    names = ",".join(f"s{atlas}" for atlas in range(atlases))
+    regqa("compose-loops", study, study / "out/pairs", "-o", study / "l.npz", "--atlases", names, "--jobs", 1)
+    table = read_loops(study / "l.npz")
+    before = estimate_calibrated(table, on_atlases=True)
+    table.evidence.true_dice[(table.evidence.pairs == 2).any(axis=1)] -= 0.03
+    table.loop_dice[table.loops[:, 0] == 2] *= 0.9
+    after, own = estimate_calibrated(table, on_atlases=True), before.pairs[:, 1] == 2
+    for name in ("dice", "low", "high"):
+        np.testing.assert_array_equal(getattr(after, name)[own], getattr(before, name)[own])
+    assert np.abs(after.dice - before.dice)[~own].max() > 5e-3
+
+
+@pytest.mark.parametrize("scans", [3, 5])
+def test_in_a_fully_labelled_cohort_a_scans_own_labels_move_none_of_its_results(tmp_path, scans):
+    cohort = make_cohort(tmp_path, scans, scans)
+
+    def results():
+        regqa("run", cohort, "-o", cohort / "out", "--jobs", 1)
+        tables = {"dice.csv": ("dice", "low", "high"), "segmentations/volumes.csv": ("dice", "volume_ml")}
+        cells = [
+            (row["target"] == "s1", float(row[column] or 0))
+            for table, columns in tables.items()
+            for row in rows_of(cohort / "out" / table)
+            for column in columns
+        ]
+        return np.array(cells).T
+
+    own, before = results()
+    labels = voxels_of(cohort / "truth/s1.nii.gz")
+    save(cohort / "labels/s1.nii.gz", labels * (np.roll(labels, 2, axis=0) == labels))
+    changes = np.abs(results()[1] - before)
+    assert changes[own == 1].max() < 0.002
+    assert changes[own == 0].max() > 0.05
+
+
+def test_the_reported_coverage_is_out_of_sample(finished):
+    """One atlas's own error cannot widen the interval that it is judged by."""
     table = read_loops(finished / "out/loops.npz")
-    before, own = estimate_calibrated(table).dice, table.evidence.pairs[:, 1] == 2
-    table.evidence.true_dice[own] -= 0.03
-    table.loop_dice[table.loops[:, 0] == 2] *= 0.999
-    after = estimate_calibrated(table).dice
-    np.testing.assert_allclose(after[own], before[own], atol=2e-4)
-    assert np.abs(after - before)[~own].max() > 1e-3
+    table.evidence.true_dice[table.evidence.pairs[:, 1] == 2] -= 0.07
+    held_out = estimate_calibrated(table, on_atlases=True)
+    assert (held_out.true_dice < held_out.low)[held_out.pairs[:, 1] == 2, -1].all()
 
 
 def test_gross_failures_score_low_and_are_flagged(study):
@@ -183,6 +219,61 @@ def test_a_stray_label_in_one_atlas_does_not_sway_the_mean(study, finished):
         [float(row[name]) for row in overall(folder) for name in ("dice", "low")] for folder in (study, finished)
     )
     np.testing.assert_allclose(ours, clean, atol=0.003)
+
+
+@pytest.mark.parametrize(
+    ("atlases", "values", "cause"),
+    [
+        ("s0,s1,s2,s3,s4", [0, 17, 2], "label 1 of s0, s1, s4 lies in the place of label 17 of s2, s3"),
+        ("s0,s1,s2,s4", [0, 17, 2], "label 1 of s0, s1, s4 lies in the place of label 17 of s2;"),
+        ("s0,s1,s2,s3", [0, 2, 1], "label 1 of s0, s1 lies in the place of label 2 of s2, s3"),
+    ],
+)
+def test_atlases_that_give_one_structure_two_values_are_refused(study, atlases, values, cause):
+    for name in ("s2", "s3"):
+        save(study / f"labels/{name}.nii.gz", np.uint8(values)[voxels_of(study / f"truth/{name}.nii.gz")])
+    (line,) = refusal("run", study, "-o", study / "out", "--atlases", atlases, "--jobs", 1)
+    assert cause in line
+
+
+def test_a_failed_registration_is_no_conflict():
+    both = np.ones(2, bool)
+    assert counterparts(np.array([[0, 0.7], [0.7, 0]]), both, both).tolist() == [2, 1]
+    assert counterparts(np.array([[0, 0.7], [0.1, 0]]), both, both).tolist() == [0, 0]
+
+
+@pytest.fixture(scope="module")
+def with_lesions(finished, tmp_path_factory):
+    """Atlas s3 draws a lesion that target s7 has too. Only s3 draws label 2, which every scan has."""
+    study = shutil.copytree(finished, tmp_path_factory.mktemp("lesions") / "study")
+    lesion = np.linalg.norm(np.moveaxis(np.indices((30, 34, 28)), 0, -1) - [20, 23, 17], axis=-1) < 3.6
+    for name in ("s3", "s7"):
+        save(
+            study / f"images/{name}.nii.gz",
+            np.where(lesion, np.float32(900), voxels_of(study / f"images/{name}.nii.gz")),
+        )
+    for number in range(5):
+        labels = voxels_of(study / f"truth/s{number}.nii.gz")
+        save(study / f"labels/s{number}.nii.gz", np.where(lesion, np.uint8(9), labels) if number == 3 else labels % 2)
+    regqa("run", study, "-o", study / "out")
+    return study, lesion
+
+
+@pytest.mark.parametrize("fusion", ["weighted", "majority", "best"])
+def test_a_label_that_one_atlas_draws_is_given_only_where_the_target_looks_like_it(with_lesions, tmp_path, fusion):
+    study, lesion = with_lesions
+    regqa("segment", study, study / "out/pairs", study / "out/dice.csv", "-o", tmp_path, "--fusion", fusion, "-j", 1)
+    fused = {name: voxels_of(tmp_path / f"{name}.nii.gz") for name in ("s5", "s6", "s7")}
+    assert [(labels == 9).any() for labels in fused.values()] == [False, False, True]
+    assert overlap(fused["s7"] == 9, lesion) > 0.75
+    assert all(overlap(fused[name] == 2, voxels_of(study / f"truth/{name}.nii.gz") == 2) > 0.8 for name in fused)
+    for row in rows_of(tmp_path / "volumes.csv"):
+        assert row["flag"].endswith("rests on only 1 of 5 atlases") == (row["label"] != "1")
+    drawn = {
+        row["target"]: row for row in rows_of(study / "out/dice.csv") if (row["atlas"], row["label"]) == ("s3", "9")
+    }
+    assert {row["flag"] for row in drawn.values()} == {"rests on only 1 of 5 atlases"}
+    assert float(drawn["s5"]["dice"]) < 0.1 < float(drawn["s7"]["dice"])
 
 
 def test_a_table_without_means_is_ranked_by_them(tmp_path):
