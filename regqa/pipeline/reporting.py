@@ -1,5 +1,6 @@
 """The report: one HTML file that needs no network."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +12,12 @@ from matplotlib.colors import to_hex
 
 from regqa import __version__
 from regqa.core.errors import RegqaError
+from regqa.core.image import Image
 from regqa.core.overlap import number_labels
+from regqa.core.resample import warp_labels
+from regqa.core.transform import Transform
 from regqa.io.estimates import ALL, Estimate, read_estimates
-from regqa.io.files import PathLike, protect_inputs, write_text
+from regqa.io.files import PathLike, write_text
 from regqa.io.images import read_image, read_labels
 from regqa.io.loop_tables import LoopTable, read_loops
 from regqa.io.segment_tables import SEGMENT_TABLE, SegmentRow
@@ -21,6 +25,7 @@ from regqa.pipeline.estimate import suspect_atlases
 from regqa.pipeline.layout import Layout
 from regqa.pipeline.pair_folder import Registrations
 from regqa.pipeline.pictures import colour_of, contour_picture
+from regqa.pipeline.progress import log, some_of
 from regqa.pipeline.segment_folder import SegmentFolder
 from regqa.pipeline.survey import Survey, survey_cohort
 from regqa.pipeline.workers import Workers
@@ -46,12 +51,14 @@ class _Scan:
     atlases: list[Estimate]  # best first
 
     @property
-    def in_view(self) -> list[SegmentRow]:
-        return [row for row in self.segments if row.flag != flags.OUT_OF_VIEW] or self.segments
+    def judged(self) -> list[SegmentRow]:
+        """The labels in view that have an estimate. An edited label has none, nor has a rare one that is absent."""
+        estimated = [row for row in self.segments if not math.isnan(row.dice)]
+        return [row for row in estimated if not row.flag.startswith(flags.OUT_OF_VIEW)] or estimated or self.segments
 
     @property
     def dice(self) -> float:
-        return float(np.mean([row.dice for row in self.in_view]))
+        return float(np.mean([row.dice for row in self.judged]))
 
     @property
     def dice_by_atlas(self) -> dict[str, float]:
@@ -59,12 +66,14 @@ class _Scan:
 
     @property
     def worst(self) -> SegmentRow:
-        return min(self.in_view, key=lambda row: row.dice)
+        return min(self.judged, key=lambda row: row.dice)
 
     @property
     def flags(self) -> list[str]:
         reasons = []
-        for reason in sorted({row.flag for row in self.segments} - {""}):
+        # That a rare label is absent is no reason to look at a scan.
+        raised = {row.flag for row in self.segments if row.volume_ml or not flags.is_about_few(row.flag)}
+        for reason in sorted(raised - {""}):
             names = [row.name or f"label {row.label}" for row in self.segments if row.flag == reason]
             reasons.append(reason if len(names) == len(self.segments) else f"{', '.join(names)}: {reason}")
         return reasons
@@ -95,7 +104,7 @@ def report(
             raise RegqaError(f"{path}: is missing; write it with regqa {command}")
     with Workers(jobs) as workers:
         survey = survey_cohort(cohort, atlases, workers, layout.pairs)
-        protect_inputs([output], [*survey.cohort.files(), layout.loops, layout.dice, layout.selection, volumes])
+        survey.cohort.protect([output], [layout.loops, layout.dice, layout.selection, volumes])
         current = Registrations.open(survey, layout.pairs, verify=False).fingerprint
         table = read_loops(layout.loops)
         _require_current(layout.loops, table.fingerprint, current, "compose-loops")
@@ -154,9 +163,14 @@ def _read_scans(layout: Layout, survey: Survey, current: str) -> list[_Scan]:
     segments = folder.current_rows(estimates)
     if segments is None:
         raise RegqaError(f"{folder.path}: is stale or incomplete beside {layout.dice}; mend it with regqa segment")
+    if outdated := [name for name, rows in segments.items() if not folder.is_described(rows)]:
+        log.warning(
+            "%s: is older than the edits to %s; bring it up to date with regqa segment", folder.table, some_of(outdated)
+        )
+        segments |= {name: folder.described(segments[name], survey.cohort.name_of) for name in outdated}
     places = survey.cohort.places
     scans = [_Scan(name, places[name], segments[name], labels[ALL]) for name, labels in estimates.by_target().items()]
-    return sorted(scans, key=lambda scan: (not scan.flags, scan.worst.dice))
+    return sorted(scans, key=lambda scan: (not scan.flags, np.nan_to_num(scan.worst.dice, nan=1)))
 
 
 def _draw(context: tuple[Survey, Layout], task: tuple[int, int]) -> str:
@@ -164,18 +178,21 @@ def _draw(context: tuple[Survey, Layout], task: tuple[int, int]) -> str:
     scan = survey.cohort.scans[place]
     image = read_image(scan.image)
     try:
-        labels = read_labels(layout.segmentations / f"{scan.id}.nii.gz", image.grid)
-    except RegqaError as error:
-        raise RegqaError(f"{error}; mend it with regqa segment") from error
-    return contour_picture(
-        image, number_labels(labels.voxels, survey.labels), int(np.searchsorted(survey.labels, label)) + 1
-    )
+        labels = read_labels(layout.segmentations / f"{scan.id}.nii.gz")
+    except RegqaError:  # its rows say why
+        labels = Image(np.zeros(image.grid.shape, np.int32), image.grid)
+    if not labels.grid.matches(image.grid):  # an editor may have cropped it
+        labels = warp_labels(labels, Transform.from_matrix(np.eye(4), image.grid), image.grid)
+    values = np.append(survey.labels, np.setdiff1d(labels.voxels[labels.voxels != 0], survey.labels))
+    order = np.argsort(values)
+    numbered = np.append(0, order + 1)[number_labels(labels.voxels, values[order])]
+    return contour_picture(image, numbered, int(np.argmax(values == label)) + 1)
 
 
 def _held_out(table: LoopTable) -> _HeldOut | None:
-    if table.evidence is None:
+    if table.evidence is None or len(table.atlases) < 2:
         return None
-    estimation = estimate_calibrated(table)
+    estimation = estimate_calibrated(table, on_atlases=True)
     known = np.flatnonzero(np.isfinite(estimation.true_dice[:, -1]))
     if len(known) < 2:
         return None

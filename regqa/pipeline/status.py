@@ -25,6 +25,7 @@ class Status:
     changed_scans: list[str]
     outputs: dict[str, State]  # of a run's later stages, by file name
     mending_command: str
+    edited: list[str]  # the targets whose segmentation regqa did not write
 
     @property
     def left(self) -> int:
@@ -42,14 +43,16 @@ def status(folder: PathLike, cohort: PathLike | None = None, atlases: Collection
     changed = set(changed_scans(survey, pairs.plan) if survey else [])
     states = {pair: State.STALE if changed.intersection(pair) else pairs.state(*pair) for pair in pairs.plan.pairs()}
     failures = {"/".join(pair): pairs.failure(*pair) for pair, state in states.items() if state is State.FAILED}
-    outputs = {}
+    outputs, edited = {}, []
     if is_run:
         settled = not changed and set(states.values()) <= {State.DONE, State.FAILED}
         current = Registrations.open(survey, path, verify=False).fingerprint if survey and settled else None
         outputs = _output_states(layout, current, settled)
+        folder_of_labels = SegmentFolder(layout.segmentations)
+        edited = [name for name, rows in folder_of_labels.recorded_rows().items() if folder_of_labels.is_edited(rows)]
     unfinished = changed or set(states.values()) != {State.DONE}
     command = "regqa run" if is_run and not (unfinished and holds_imports(path)) else pairs.mending_command
-    return Status(Counter(states.values()), failures, sorted(changed), outputs, command)
+    return Status(Counter(states.values()), failures, sorted(changed), outputs, command, edited)
 
 
 def _output_states(layout: Layout, current: str | None, settled: bool) -> dict[str, State]:
@@ -62,7 +65,8 @@ def _output_states(layout: Layout, current: str | None, settled: bool) -> dict[s
         return read_estimates(layout.dice).fingerprint == read_loops(layout.loops).fingerprint
 
     def segmentations_are_current() -> bool:
-        return segmentations.current_rows(read_estimates(layout.dice)) is not None
+        rows = segmentations.current_rows(read_estimates(layout.dice))
+        return rows is not None and all(map(segmentations.is_described, rows.values()))
 
     def state(path: Path, source: State, is_current: Callable[[], bool]) -> State:
         if not path.exists():
