@@ -42,7 +42,7 @@ def read_stored(path: PathLike) -> tuple[np.ndarray, Storage]:
     path = Path(path)
     with blaming(path):
         path.stat()
-        if path.name.lower().endswith(nifti.SUFFIXES):
+        if nifti.is_nifti(path):
             stored, storage = nifti.read(path)
         elif path.is_dir() or stem(path) is not None:
             from regqa.io import itk_images  # SimpleITK is slow to import, and NIfTI never needs it
@@ -51,6 +51,12 @@ def read_stored(path: PathLike) -> tuple[np.ndarray, Storage]:
         else:
             raise ValueError(f"is not an image: expected {', '.join(SUFFIXES)} or a DICOM folder")
     return storage.to_inside(stored), storage
+
+
+def read_storage(path: PathLike) -> Storage:
+    """Of a NIfTI file, from its header alone."""
+    with blaming(path):
+        return nifti.storage_of(nifti.header_of(Path(path))) if nifti.is_nifti(Path(path)) else read_stored(path)[1]
 
 
 def read_scan(path: PathLike, allow_constant: bool = False) -> tuple[Image, Storage]:
@@ -106,7 +112,7 @@ def label_values(path: PathLike, labels: Image) -> np.ndarray:
 
 
 def check_image_output(path: PathLike | None) -> None:
-    if path and not Path(path).name.lower().endswith(nifti.SUFFIXES):
+    if path and not nifti.is_nifti(Path(path)):
         raise RegqaError(f"{path}: images are written as NIfTI, so the name must end in .nii.gz or .nii")
 
 

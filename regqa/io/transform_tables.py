@@ -8,13 +8,11 @@ from functools import cache, partial
 from pathlib import Path
 
 from regqa.core.errors import RegqaError
-from regqa.io import nifti
 from regqa.io.cohorts import relative_to_table
 from regqa.io.files import PathLike
 from regqa.io.foreign import TOOLS, Listing
-from regqa.io.images import blaming, read_stored
+from regqa.io.images import read_storage
 from regqa.io.itk_space import ItkSpace
-from regqa.io.storage import Storage
 from regqa.io.tables import Row, read_table
 
 _FILE_COLUMN = re.compile(r"files?_?\d*")
@@ -32,7 +30,7 @@ class Entry:
 def read_entries(table: PathLike, images: dict[str, Path], ndim: int) -> dict[Entry, str]:
     """Each row with the fingerprint of its listing. All the table's problems are raised at once."""
     entries, seen, problems = {}, set(), []
-    storage_of = cache(_read_storage)
+    storage_of = cache(read_storage)
 
     def spaces(entry: Entry) -> list[ItkSpace]:
         return [entry.listing.space_of(images[name], storage_of(images[name])) for name in (entry.fixed, entry.moving)]
@@ -80,8 +78,3 @@ def _check_commas(row: Row) -> None:
         # A bare number may well belong in a column of the user's own, unless it follows one of greedy's roots.
         if any(rest.groups()) or _FILE_COLUMN.fullmatch(following) or "root" in Path(row[column]).name.casefold():
             raise row.problem(f'a comma splits a cell; put quotes around it: "{row[column]},{rest[0]}"')
-
-
-def _read_storage(path: Path) -> Storage:
-    with blaming(path):
-        return nifti.storage_of(nifti.header_of(path)) if nifti.is_nifti(path) else read_stored(path)[1]

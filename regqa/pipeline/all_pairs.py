@@ -69,7 +69,9 @@ class PairSettings:
             remembered = recover_corrections(earlier, [*given, *forget])
         else:
             remembered = Corrections.read(pairs)
-        return remembered.updated(given, forget, survey.cohort.places, survey.facts[0].ndim)
+        return remembered.updated(
+            given, forget, {scan.id: scan.image for scan in survey.cohort.scans}, survey.facts[0].ndim
+        )
 
 
 @dataclass

@@ -21,6 +21,7 @@ from regqa.core.errors import NewerFormatError, RegqaError
 from regqa.io.boxes import read_boxes
 from regqa.io.cohorts import visible_entries
 from regqa.io.files import PathLike, atomic, file_fingerprint, read_text, write_text
+from regqa.io.images import read_storage
 from regqa.io.itk_transforms import read_linear
 from regqa.organs.forest_files import read_forest
 from regqa.pipeline.progress import log, some_of
@@ -75,16 +76,23 @@ class Corrections:
             copy.unlink(missing_ok=True)
 
     def updated(
-        self, given: Mapping[Correction, PathLike], forget: Collection[Correction], ids: Collection[str], ndim: int
+        self,
+        given: Mapping[Correction, PathLike],
+        forget: Collection[Correction],
+        images: Mapping[str, Path],
+        ndim: int,
     ) -> Corrections:
         """What is given takes the place of all of its kind. Otherwise a file that is gone lives on as its copy."""
+        ids = images.keys()
         kept = set(Correction) - given.keys() - set(forget)
         sources = {kind: source for kind, source in self.sources.items() if kind in kept}
         to_read = {kind: source for kind, source in sources.items() if source.exists()}
         to_read |= {kind: Path(source) for kind, source in given.items()}
         boxes = {path.stem: read_boxes(path) for path in _named_after_scans(to_read.get(Correction.BOXES), ".csv", ids)}
         linear = {
-            f"{moving.name}/{path.stem}": read_linear(path, ndim)
+            f"{moving.name}/{path.stem}": read_linear(
+                path, ndim, [read_storage(images[name]) for name in (path.stem, moving.name) if ndim == 2]
+            )
             for moving in _named_after_scans(to_read.get(Correction.LINEAR), None, ids)
             for path in _named_after_scans(moving, ".tfm", ids)
         }

@@ -48,6 +48,7 @@ def import_transforms(
         given = {f"{entry.moving}/{entry.fixed}": made_from for entry, made_from in entries.items()}
         plan = Plan(contents, layouts, keys, moving_of, given)
         work = _Import(PairFolder(folder, plan), images)
+        survey.cohort.protect([folder / IMPORT_MARK])
         protect_inputs(
             [work.folder.file(*pair) for pair in plan.pairs()],
             [table, *(path for entry in entries for path in entry.listing.paths)],

@@ -14,7 +14,7 @@ from regqa.core.errors import RegqaError
 from regqa.core.image import Image
 from regqa.io.estimates import Estimates
 from regqa.io.files import file_fingerprint, short_fingerprint, sweep_partial
-from regqa.io.images import label_values, read_labels, read_stored
+from regqa.io.images import label_values, read_labels, read_storage
 from regqa.io.segment_tables import SEGMENT_TABLE, SegmentRow, millilitres, read_segment_rows, write_segment_rows
 
 EDITED = "edited: regqa did not write this"
@@ -106,7 +106,7 @@ class SegmentFolder:
         edited = checksum(path)
         unknown = rows[0]._replace(volume_ml=math.nan, dice=math.nan, flag=EDITED, edited=edited)
         try:
-            labels, voxel_volume = read_labels(path), read_stored(path)[1].voxel_volume
+            labels, voxel_volume = read_labels(path), read_storage(path).voxel_volume
             values = label_values(path, labels).tolist() if labels.voxels.any() else []
         except RegqaError as error:
             cause = f"{UNREADABLE}: it {str(error).removeprefix(f'{path}: ')}"

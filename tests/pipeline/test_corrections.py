@@ -1,9 +1,12 @@
 import shutil
 
+import numpy as np
 import pytest
 
+from regqa.core.image import scale_and_shift
+from regqa.pipeline.single import register_linear
 from tests.commands import contents, pair_times, refusal, regqa, rewritten
-from tests.phantoms import ROOT
+from tests.phantoms import ROOT, make_head, rotation, save
 
 
 @pytest.fixture
@@ -56,3 +59,14 @@ def test_a_lost_or_damaged_record_never_brings_the_automatic_pairs_back(correcte
     record.unlink()
     assert "give that once more" in refusal("run", "three.csv", "-o", "new")[0]
     assert redone(corrected, "--forest", "forest.npz") == set()
+
+
+def test_a_linear_transform_between_tilted_slices_keeps_its_meaning(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for number in range(3):
+        affine = rotation([20 * number, 10, 0]) @ scale_and_shift([1.5, 1.25, 2], [5, -9, 30])
+        for kind, voxels in zip(["images", "labels"], make_head(number, (56, 64)), strict=True):
+            save(tmp_path / kind / f"s{number}.nii.gz", voxels, affine)
+    matrix = register_linear("images/s1.nii.gz", "images/s2.nii.gz", "linear/s2/s1.tfm", "rigid")
+    regqa("register-all-pairs", ".", "-o", "pairs", "--linear", "linear")
+    np.testing.assert_allclose(np.load("pairs/s2/s1.npz")["linear"], matrix, atol=1e-8)
