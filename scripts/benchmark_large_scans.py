@@ -13,7 +13,7 @@ from regqa.io.images import read_image, read_scan, write_image
 from regqa.io.storage import Storage
 from regqa.organs.forest_files import read_forest
 from regqa.organs.localize import localize
-from regqa.pipeline.prepared import PreparedScan, align
+from regqa.registration.prepared import PreparedScan, align
 
 
 def enlarge(source: Path, shape: tuple[int, ...], path: Path) -> Path:

@@ -25,10 +25,10 @@ from regqa.io.images import read_scan
 from regqa.io.storage import RAS_TO_LPS
 from regqa.io.tables import read_table
 from regqa.organs.forest_files import read_forest
-from regqa.pipeline.prepared import PreparedScan, align, common_organs
-from regqa.register.energy import POOL, Energy
-from regqa.register.linear import register_linear
-from regqa.register.optimisers import total_energy
+from regqa.registration.energy import POOL, Energy
+from regqa.registration.linear import register_linear
+from regqa.registration.optimisers import total_energy
+from regqa.registration.prepared import PreparedScan, align, common_organs
 
 Pair = tuple[str, str]  # fixed, moving
 THRESHOLDS = (25, 35, 50, 75, 100)

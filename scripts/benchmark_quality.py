@@ -18,7 +18,6 @@ from regqa.core.image import Image, bounding_region
 from regqa.core.overlap import dice, number_labels
 from regqa.core.resample import warp_image, warp_labels
 from regqa.io.cohorts import read_cohort
-from regqa.io.estimates import ALL
 from regqa.io.images import read_image, read_labels
 from regqa.io.pairs import read_pair
 from regqa.pipeline.all_pairs import PairSettings, register_all_pairs
@@ -26,6 +25,7 @@ from regqa.pipeline.compose import compose_loops
 from regqa.pipeline.estimate import estimate_dice
 from regqa.pipeline.segmentation import segment
 from regqa.quality.scoring import score
+from regqa.study.dice_tables import ALL
 
 
 def staple(carried: list[np.ndarray]) -> np.ndarray:

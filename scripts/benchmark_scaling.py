@@ -12,7 +12,7 @@ from regqa.core.resample import sample_intensities
 from regqa.core.transform import Transform, trace
 from regqa.io.cohorts import Scan, read_cohort
 from regqa.io.images import read_scan, write_image
-from regqa.pipeline.plan import Plan
+from regqa.study.plan import Plan
 
 
 def warped_copy(source: Scan, path: Path, rng: np.random.Generator) -> Scan:

@@ -9,10 +9,10 @@ from threadpoolctl import threadpool_limits
 
 from measuring import cohort_argument, print_table, regqa, work_option, write_cohort
 from regqa.io.cohorts import read_cohort
-from regqa.pipeline.measures import loops_through
-from regqa.pipeline.pair_folder import Registrations
-from regqa.pipeline.study import Study
 from regqa.pipeline.survey import check_cohort
+from regqa.study.measures import loops_through
+from regqa.study.pair_folder import Registrations
+from regqa.study.registered import Study
 
 
 @click.command(help=__doc__)

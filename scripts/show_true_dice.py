@@ -8,11 +8,11 @@ import numpy as np
 from regqa.core.image import Image
 from regqa.core.overlap import dice
 from regqa.core.resample import warp_labels
-from regqa.io.estimates import ALL, read_estimates
 from regqa.io.images import read_labels
 from regqa.io.pairs import read_pair
-from regqa.io.segment_tables import SEGMENT_TABLE, read_segment_rows
-from regqa.pipeline.layout import Layout
+from regqa.study.dice_tables import ALL, read_estimates
+from regqa.study.layout import Layout
+from regqa.study.volume_tables import SEGMENT_TABLE, read_segment_rows
 
 
 def mean_dice(labels: Image, truth: Image) -> float:

@@ -14,7 +14,7 @@ import click
 from regqa import __version__
 from regqa.cli import cohorts, quality, scans
 from regqa.core.errors import RegqaError
-from regqa.threads import ONE_THREAD
+from regqa.execution.threads import ONE_THREAD
 
 
 class _Commands(click.Group):

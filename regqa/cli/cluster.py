@@ -9,7 +9,7 @@ import click
 from click.core import ParameterSource
 
 if TYPE_CHECKING:
-    from regqa.pipeline.slurm import Slurm
+    from regqa.execution.slurm import Slurm
 
 
 def _parse_minutes(text: str) -> int:
@@ -78,7 +78,7 @@ def options(command: Callable) -> Callable:
 def chosen(executor: str, **settings: Any) -> "Slurm | None":
     """What the options ask of Slurm, or None to work on this machine."""
     if executor == "slurm":
-        from regqa.pipeline.slurm import Slurm
+        from regqa.execution.slurm import Slurm
 
         return Slurm(**settings)
     context = click.get_current_context()

@@ -79,8 +79,8 @@ def register_all_pairs(
     cohort: Path, output: Path, jobs: int | None, shard: tuple[int, int] | None, dry_run: bool, **settings: Any
 ) -> None:
     """Register a cohort's scans onto each other."""
+    from regqa.execution.shards import Shard
     from regqa.pipeline.all_pairs import PairSettings, register_all_pairs
-    from regqa.pipeline.plan import Shard
 
     register_all_pairs(cohort, output, PairSettings(**settings), jobs, Shard(*shard or ()), dry_run)
 
@@ -111,8 +111,8 @@ def status(context: click.Context, paths: tuple[Path, ...], atlases: options.Nam
 
     FOLDER is a pairs folder or the output of run. With the COHORT, changed scans and labels are noticed too.
     """
-    from regqa.pipeline.pair_folder import State
     from regqa.pipeline.status import status
+    from regqa.study.pair_folder import State
 
     if len(paths) > 2:
         raise click.UsageError("give a folder, or a cohort and a folder", context)

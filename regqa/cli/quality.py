@@ -21,8 +21,8 @@ def compose_loops(shard: tuple[int, int] | None, **settings: Any) -> None:
 
     After shards, run it once more without --shard to join their parts.
     """
+    from regqa.execution.shards import Shard
     from regqa.pipeline.compose import compose_loops
-    from regqa.pipeline.plan import Shard
 
     compose_loops(shard=Shard(*shard) if shard else None, **settings)
 

@@ -32,3 +32,12 @@ def mean_present(values: np.ndarray, axis: int = -1) -> np.ndarray:
     """The mean of what is not NaN, and quietly NaN where nothing is left."""
     with np.errstate(invalid="ignore"):
         return np.nansum(values, axis=axis) / np.isfinite(values).sum(axis=axis)
+
+
+def quantile_present(values: np.ndarray, quantile: float) -> np.ndarray:
+    """Down each column, of what is not NaN, and quietly NaN where nothing is left."""
+    result = np.full(values.shape[1], np.nan)
+    used = np.isfinite(values).any(axis=0)
+    if used.any():
+        result[used] = np.nanquantile(values[:, used], quantile, axis=0)
+    return result

@@ -12,7 +12,8 @@ from typing import IO, Any
 import numpy as np
 
 from regqa.core.errors import NewerFormatError, RegqaError
-from regqa.io.files import PathLike, atomic, first_line
+from regqa.core.messages import first_line
+from regqa.io.files import PathLike, atomic
 
 FORMAT_VERSIONS = {"forest": 1, "pair": 2, "loops": 2, "scan": 2, "loops part": 2}
 BEST_DEFLATE_RATIO = 1032

@@ -8,15 +8,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from regqa.core.errors import RegqaError, WriteError
+from regqa.core.messages import first_line
 
 PathLike = str | os.PathLike[str]
 _PARTIAL = ".regqa-partial"
-
-
-def first_line(error: BaseException) -> str:
-    """An exception's cause, short enough for a one-line message."""
-    lines = (getattr(error, "strerror", None) or str(error)).strip().splitlines()
-    return lines[0] if lines else type(error).__name__
 
 
 @contextmanager

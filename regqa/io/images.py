@@ -10,8 +10,9 @@ from nibabel.spatialimages import HeaderDataError
 
 from regqa.core.errors import RegqaError
 from regqa.core.image import Grid, Image, bounding_region
+from regqa.core.messages import first_line
 from regqa.io import nifti
-from regqa.io.files import PathLike, first_line
+from regqa.io.files import PathLike
 from regqa.io.storage import Storage
 
 SUFFIXES = (*nifti.SUFFIXES, ".nrrd", ".mha")

@@ -1,1 +1,1 @@
-"""The stages, each a function from files to files."""
+"""The stages, from files to files."""

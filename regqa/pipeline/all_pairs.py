@@ -4,41 +4,34 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, field
-from functools import cached_property
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from regqa.core.boxes import Boxes
 from regqa.core.choices import Correction
 from regqa.core.errors import RegqaError
+from regqa.core.messages import log, some_of
+from regqa.execution.shards import Shard
+from regqa.execution.slurm import Slurm, finish_in_arrays
+from regqa.execution.workers import Failure, Workers
 from regqa.io.cohorts import PLAN_NAME, read_cohort
-from regqa.io.files import PathLike, file_fingerprint, sweep_partial
-from regqa.io.images import read_scan
+from regqa.io.files import PathLike, sweep_partial
 from regqa.io.pairs import write_pair
-from regqa.organs.forest import Forest
-from regqa.organs.forest_files import forest_path, read_forest
-from regqa.organs.hounsfield import why_not_hounsfield
-from regqa.pipeline.corrections import RECORD_NAME, Corrections
-from regqa.pipeline.forecast import describe_work
-from regqa.pipeline.pair_folder import PairFolder, State
-from regqa.pipeline.plan import (
+from regqa.registration.prepared import register_pair
+from regqa.study.corrections import RECORD_NAME, Corrections
+from regqa.study.forecast import describe_work, pair_seconds
+from regqa.study.layout import Layout
+from regqa.study.pair_folder import PairFolder, State
+from regqa.study.pair_work import PairIds, PairWork
+from regqa.study.plan import (
     Partners,
     Plan,
-    Shard,
-    boxes_fingerprint,
-    check_loop_count,
     choose_pairs,
     holds_imports,
-    matrix_fingerprint,
-    scan_key,
 )
-from regqa.pipeline.prepared import PreparedScan, register_pair
-from regqa.pipeline.progress import log, some_of
-from regqa.pipeline.recovery import recover_corrections
-from regqa.pipeline.survey import Facts, Survey, remember, survey_scans
-from regqa.pipeline.workers import Failure, Workers
-
-PairIds = tuple[str, str]  # moving, fixed
+from regqa.study.recovery import recover_corrections
+from regqa.study.survey import survey_scans
 
 
 class PairsFailed(RegqaError):
@@ -62,91 +55,6 @@ class PairSettings:
     atlases: Collection[str] | None = None
     forget: Collection[str] = ()  # of "forest", "boxes" and "linear", which the pairs folder otherwise remembers
 
-    def corrections(self, earlier: PairFolder | None, pairs: Path, survey: Survey) -> Corrections:
-        given = {kind: getattr(self, kind) for kind in Correction if getattr(self, kind)}
-        forget = [Correction(kind) for kind in self.forget]
-        if earlier and not (pairs / RECORD_NAME).exists():
-            remembered = recover_corrections(earlier, [*given, *forget])
-        else:
-            remembered = Corrections.read(pairs)
-        return remembered.updated(
-            given, forget, {scan.id: scan.image for scan in survey.cohort.scans}, survey.facts[0].ndim
-        )
-
-
-@dataclass
-class PairWork:
-    """A cohort's planned registrations, with all that a worker needs to do any of them."""
-
-    survey: Survey
-    folder: PairFolder
-    corrections: Corrections
-    _recent: dict[str, PreparedScan] = field(default_factory=dict)
-
-    @classmethod
-    def plan(cls, cohort: PathLike, pairs: PathLike, settings: PairSettings, workers: Workers) -> PairWork:
-        """Check every input, and write nothing."""
-        earlier = Plan.find(path := Path(pairs))
-        if holds_imports(path):
-            raise RegqaError(
-                f"{pairs}: holds imported registrations, which this would overwrite; choose another folder"
-            )
-        listing = read_cohort(cohort).with_atlases(settings.atlases)
-        listing.protect([path / PLAN_NAME])
-        moving_of = choose_pairs(listing, settings.partners)  # first, so that too many are refused at once
-        survey = survey_scans(listing, workers, pairs)
-        corrections = settings.corrections(PairFolder(path, earlier) if earlier else None, path, survey)
-        forest, scans = (
-            file_fingerprint(forest_path(corrections.forest)),
-            dict(zip(listing.ids, survey.facts, strict=True)),
-        )
-        plan = Plan(
-            contents=survey.by_id("content"),
-            layouts=survey.by_id("layout"),
-            keys={name: key_of(facts, corrections.boxes.get(name, forest)) for name, facts in scans.items()},
-            moving_of=moving_of,
-            given={pair: matrix_fingerprint(matrix) for pair, matrix in corrections.linear.items()},
-            corrected=[
-                name
-                for name, facts in scans.items()
-                if name in corrections.boxes or (corrections.forest and facts.is_hounsfield)
-            ],
-        )
-        check_loop_count(listing.path, len(listing.atlases), plan.size, len(survey.labels))
-        if in_use := corrections.describe():
-            log.info("This study uses %s", in_use)
-        return cls(survey, PairFolder(path, plan), corrections)
-
-    def pending(self, shard: Shard) -> list[PairIds]:
-        """The shard's pairs that are missing, damaged or stale, or that failed."""
-        return [pair for pair in shard.of(list(self.folder.plan.pairs())) if self.folder.state(*pair) is not State.DONE]
-
-    def record(self) -> None:
-        self.corrections.write(self.folder.path)
-        self.folder.plan.write(self.folder.path)
-        remember(self.survey, self.folder.path)
-
-    @cached_property
-    def _forest(self) -> Forest:
-        return read_forest(self.corrections.forest)
-
-    def prepared(self, name: str) -> PreparedScan:
-        """From memory, from the folder's cache, or anew. Memory holds the last two: a fixed scan and a moving one."""
-        scan = self._recent.pop(name, None)
-        if scan is None:
-            path = self.folder.prepared_file(name)
-            key = self.folder.plan.keys[name] + self.folder.plan.layouts[name]
-            try:
-                scan = PreparedScan.read(path, key)
-            except RegqaError:
-                image, storage = read_scan(self.survey.cohort.scans[self.survey.cohort.places[name]].image)
-                scan = PreparedScan.of(
-                    image, storage, self.corrections.boxes.get(name) or why_not_hounsfield(image) or self._forest
-                )
-                scan.write(path, key)
-        self._recent = dict([*list(self._recent.items())[-1:], (name, scan)])
-        return scan
-
 
 def register_all_pairs(
     cohort: PathLike,
@@ -162,7 +70,7 @@ def register_all_pairs(
     """
     started = time.time()
     with Workers(jobs) as workers:
-        work = PairWork.plan(cohort, pairs, settings, workers)
+        work = _plan(cohort, pairs, settings, workers)
         pending = work.pending(shard)
         log.info("%s", describe_work(work.survey, work.folder.plan, len(pending), workers.jobs))
         if dry_run:
@@ -176,11 +84,54 @@ def register_all_pairs(
     return len(pending)
 
 
-def key_of(facts: Facts, organs: Boxes | str) -> str:
-    """`organs` is the scan's given boxes or the forest's fingerprint. A forest has no say in a scan that is not CT."""
-    if isinstance(organs, Boxes):
-        return scan_key(facts.content, boxes_fingerprint(organs))
-    return scan_key(facts.content, organs if facts.is_hounsfield else "")
+def register_on_slurm(cohort: PathLike, layout: Layout, settings: PairSettings, jobs: int | None, slurm: Slurm) -> None:
+    """As `register_all_pairs`, with its shards as Slurm jobs."""
+    with Workers(jobs) as workers:
+        work = _plan(cohort, layout.pairs, settings, workers)
+    folder, pairs, pending = work.folder, list(work.folder.plan.pairs()), work.pending(Shard())
+    count = slurm.jobs_for(len(pending) * pair_seconds(work.survey), len(pairs))
+    log.info("%s", describe_work(work.survey, folder.plan, len(pending), max(count, 1) * slurm.least_cpus))
+    work.record()
+    for pair in pending:
+        folder.clear_failure(*pair)
+    owner = {pair: index for index in range(count) for pair in Shard(index, count).of(pairs)}
+    finish_in_arrays(
+        "Registering pairs",
+        {pair: owner[pair] for pair in pending},
+        lambda pair: folder.state(*pair) in (State.DONE, State.FAILED),
+        partial(_register_shard, cohort, layout, settings, count),
+        layout.slurm_logs,
+        slurm,
+    )
+    if failed := ["/".join(pair) for pair in pending if folder.failure(*pair)]:
+        raise PairsFailed(layout.pairs, failed)
+
+
+def _register_shard(cohort: PathLike, layout: Layout, settings: PairSettings, count: int, index: int) -> None:
+    with suppress(PairsFailed):  # they are recorded, and the submitting process names them
+        register_all_pairs(cohort, layout.pairs, settings, shard=Shard(index, count))
+
+
+def _plan(cohort: PathLike, pairs: PathLike, settings: PairSettings, workers: Workers) -> PairWork:
+    """Check every input, and write nothing."""
+    earlier = Plan.find(path := Path(pairs))
+    if holds_imports(path):
+        raise RegqaError(f"{pairs}: holds imported registrations, which this would overwrite; choose another folder")
+    listing = read_cohort(cohort).with_atlases(settings.atlases)
+    listing.protect([path / PLAN_NAME])
+    moving_of = choose_pairs(listing, settings.partners)  # first, so that too many are refused at once
+    survey = survey_scans(listing, workers, pairs)
+    given = {kind: getattr(settings, kind) for kind in Correction if getattr(settings, kind)}
+    forget = [Correction(kind) for kind in settings.forget]
+    if earlier and not (path / RECORD_NAME).exists():
+        remembered = recover_corrections(PairFolder(path, earlier), [*given, *forget])
+    else:
+        remembered = Corrections.read(path)
+    images = {scan.id: scan.image for scan in listing.scans}
+    corrections = remembered.updated(given, forget, images, survey.facts[0].ndim)
+    if in_use := corrections.describe():
+        log.info("This study uses %s", in_use)
+    return PairWork.of(survey, path, moving_of, corrections)
 
 
 def _register(work: PairWork, pending: list[PairIds], workers: Workers, shard: Shard) -> list[str]:

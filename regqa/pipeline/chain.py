@@ -3,19 +3,19 @@
 from pathlib import Path
 
 from regqa.core.errors import RegqaError
+from regqa.core.messages import log
+from regqa.execution.slurm import Slurm, require_slurm
 from regqa.io.cohorts import read_cohort
 from regqa.io.files import PathLike
-from regqa.io.segment_tables import SEGMENT_TABLE
-from regqa.pipeline.all_pairs import PairSettings, PairsFailed, register_all_pairs
-from regqa.pipeline.compose import compose_loops
+from regqa.pipeline.all_pairs import PairSettings, PairsFailed, register_all_pairs, register_on_slurm
+from regqa.pipeline.compose import compose_loops, compose_on_slurm
 from regqa.pipeline.estimate import estimate_dice, select_atlas
-from regqa.pipeline.layout import Layout
-from regqa.pipeline.plan import holds_imports
-from regqa.pipeline.progress import log
 from regqa.pipeline.reporting import report
 from regqa.pipeline.segmentation import segment
-from regqa.pipeline.slurm import Slurm, register_and_compose
 from regqa.pipeline.status import status
+from regqa.study.layout import Layout
+from regqa.study.plan import holds_imports
+from regqa.study.volume_tables import SEGMENT_TABLE
 
 
 def run(
@@ -40,13 +40,16 @@ def run(
             if failed := status(layout.pairs).failures:
                 raise PairsFailed(layout.pairs, list(failed))
         elif slurm and not dry_run:
-            register_and_compose(cohort, layout, settings, jobs, slurm)
+            require_slurm()
+            register_on_slurm(cohort, layout, settings, jobs, slurm)
         else:
             register_all_pairs(cohort, layout.pairs, settings, jobs, dry_run=dry_run)
     except PairsFailed as error:
         failure = error
     if dry_run:
         return layout
+    if slurm and not holds_imports(layout.pairs):
+        compose_on_slurm(cohort, layout, settings.atlases, slurm)
     compose_loops(cohort, layout.pairs, layout.loops, settings.atlases, jobs)
     estimate_dice(layout.loops, layout.dice)
     select_atlas(layout.dice, layout.selection)

@@ -1,68 +1,33 @@
 """Composing a cohort's loops and gathering its evidence.
 
-The unit of work is one scan: the loops that end by way of it, and the evidence on it as a target. Each is saved as
-a part, so shards can share the work and a killed run loses little.
+The unit of work is one scan: the loops that end by way of it, and the evidence on it as a target.
 """
 
 import time
 from collections.abc import Collection, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from regqa.core.errors import NewerFormatError, RegqaError
-from regqa.io.files import PathLike, sweep_partial
-from regqa.io.loop_tables import Evidence, LoopTable, read_loops, write_loops
-from regqa.pipeline.coverage import advice_on_loops
-from regqa.pipeline.measures import Loops, chunks, evidence_on, loops_through, sorted_loops
-from regqa.pipeline.pair_folder import Registrations
-from regqa.pipeline.plan import Shard, check_loop_count, holds_imports
-from regqa.pipeline.progress import log, some_of
-from regqa.pipeline.study import Study
-from regqa.pipeline.survey import survey_cohort
-from regqa.pipeline.workers import Workers
+from regqa.core.errors import RegqaError
+from regqa.core.messages import log, some_of
+from regqa.execution.shards import Shard
+from regqa.execution.slurm import Slurm, finish_in_arrays
+from regqa.execution.workers import Workers
+from regqa.io.files import PathLike
 from regqa.quality.conflicts import find_conflicts
+from regqa.quality.loop_table import Evidence, LoopTable
 from regqa.quality.loops import BATCH
-
-_PART = "loops part"
-
-
-@dataclass
-class Composition:
-    study: Study
-    output: Path
-    parts: Path
-
-    @classmethod
-    def of(cls, registrations: Registrations, output: Path) -> "Composition":
-        return cls(Study(registrations), output, output.with_name(f"{output.name}.parts"))
-
-    def part(self, scan: int) -> Path:
-        return self.parts / f"{scan}.part"
-
-    def table(self, ids: list[str], loops: Loops, evidence: Evidence) -> LoopTable:
-        registrations = self.study.registrations
-        atlases = np.array(registrations.survey.cohort.atlases)
-        return LoopTable(ids, registrations.survey.labels, *loops, atlases, evidence, registrations.fingerprint)
-
-    def read_part(self, scan: int) -> LoopTable | None:
-        return self._read_current(self.part(scan), _PART)
-
-    def is_joined(self) -> bool:
-        return self._read_current(self.output, "loops") is not None
-
-    def _read_current(self, path: Path, kind: str) -> LoopTable | None:
-        """The table in a file, if it is whole and was made from today's pairs and labels."""
-        try:
-            table = read_loops(path, kind)
-        except NewerFormatError:
-            raise
-        except RegqaError:
-            return None
-        is_whole = table.evidence is not None and (table.evidence.between_atlases or not len(table.atlas_rows))
-        return table if is_whole and table.fingerprint == self.study.registrations.fingerprint else None
+from regqa.study.coverage import advice_on_loops
+from regqa.study.forecast import loop_seconds
+from regqa.study.layout import Layout
+from regqa.study.loop_files import write_loops
+from regqa.study.loop_parts import Composition
+from regqa.study.measures import chunks, evidence_on, loops_through, sorted_loops
+from regqa.study.pair_folder import Registrations
+from regqa.study.plan import check_loop_count, holds_imports
+from regqa.study.survey import survey_cohort
 
 
 def compose_loops(
@@ -92,7 +57,28 @@ def compose_loops(
             if not shard:
                 write_loops(output, _join(work))
     if not shard:
-        _delete_parts(work, started)
+        work.delete_parts(started)
+
+
+def compose_on_slurm(cohort: PathLike, layout: Layout, atlases: Collection[str] | None, slurm: Slurm) -> None:
+    """Write all the parts, as Slurm jobs."""
+    survey = survey_cohort(cohort, atlases, Workers(1), layout.pairs)
+    work = Composition.of(Registrations.open(survey, layout.pairs, verify=False), layout.loops)
+    if not work.is_joined():
+        scans = len(survey.facts)
+        count = slurm.jobs_for(loop_seconds(survey, work.study.registrations.folder.plan), scans)
+        finish_in_arrays(
+            "Composing loops",
+            {scan: scan % count for scan in range(scans) if not work.read_part(scan)},
+            work.read_part,
+            partial(_compose_shard, cohort, layout, atlases, count),
+            layout.slurm_logs,
+            slurm,
+        )
+
+
+def _compose_shard(cohort: PathLike, layout: Layout, atlases: Collection[str] | None, count: int, index: int) -> None:
+    compose_loops(cohort, layout.pairs, layout.loops, atlases, shard=Shard(index, count))
 
 
 def _compose_group(work: Composition, scans: tuple[int, ...]) -> None:
@@ -102,8 +88,7 @@ def _compose_group(work: Composition, scans: tuple[int, ...]) -> None:
     for scan in scans:
         evidence = evidence_on(study, scan, atlases)
         own = loops[:, 2] == scan
-        blank_ids = [""] * len(survey.facts)  # every id in every part would grow with n²
-        write_loops(work.part(scan), work.table(blank_ids, (loops[own], dice[own]), evidence), _PART)
+        work.write_part(scan, (loops[own], dice[own]), evidence)
 
 
 def _join(work: Composition) -> LoopTable:
@@ -125,16 +110,6 @@ def _join(work: Composition) -> LoopTable:
             )
         )
     return table
-
-
-def _delete_parts(work: Composition, started: float) -> None:
-    for part in work.parts.glob("*.part"):
-        if part.stem.isdigit():
-            part.unlink(missing_ok=True)
-    sweep_partial(work.parts, started)
-    sweep_partial(work.output.parent, started, deep=False)
-    with suppress(OSError):
-        work.parts.rmdir()
 
 
 def _check_loops(registrations: Registrations) -> None:

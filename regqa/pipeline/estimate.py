@@ -4,13 +4,15 @@ import numpy as np
 
 from regqa.core.choices import Method, whole_number
 from regqa.core.errors import RegqaError
-from regqa.io.estimates import ALL, Estimate, Estimates, read_estimates, write_estimates, write_selection
+from regqa.core.messages import log, some_of
 from regqa.io.files import PathLike, protect_inputs
-from regqa.io.loop_tables import LoopTable, read_loops
-from regqa.pipeline.progress import log, some_of
 from regqa.quality import flags
 from regqa.quality.calibration import MIN_ATLASES
 from regqa.quality.estimation import Estimation, estimate_calibrated, estimate_from_loops
+from regqa.quality.flags import suspect_atlases
+from regqa.quality.loop_table import LoopTable
+from regqa.study.dice_tables import ALL, Estimate, Estimates, read_estimates, write_estimates, write_selection
+from regqa.study.loop_files import read_loops
 
 _DECIMALS = 6
 
@@ -54,16 +56,6 @@ def select_atlas(dice: PathLike, output: PathLike, top: int = 1) -> list[tuple[i
     ranked = [entry for labels in targets.values() for entry in enumerate(labels[ALL][:top], 1)]
     write_selection(output, ranked)
     return ranked
-
-
-def suspect_atlases(table: LoopTable) -> dict[str, list[int]]:
-    """For each atlas whose labels look wrong, those labels."""
-    suspect = (
-        flags.suspect_labels(table.evidence, table.atlases, len(table.ids))
-        if table.evidence
-        else np.zeros((0, 0), bool)
-    )
-    return {table.ids[atlas]: table.labels[suspect[atlas]].tolist() for atlas in np.flatnonzero(suspect.any(axis=1))}
 
 
 def _rows(table: LoopTable, estimation: Estimation) -> list[Estimate]:

@@ -3,25 +3,26 @@
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from regqa.core.choices import whole_number
+from regqa.core.errors import RegqaError
+from regqa.core.messages import some_of
 from regqa.core.overlap import mean_present
+from regqa.execution.workers import Workers
 from regqa.io.files import PathLike, protect_inputs
 from regqa.io.tables import write_table
-from regqa.pipeline.experiment import Experiment, Split, score_split
-from regqa.pipeline.pictures import save_figure
-from regqa.pipeline.workers import Workers
+from regqa.pipeline.compose import compose_loops
 from regqa.quality.scoring import Score
+from regqa.report.evaluation_plots import plot_scores
+from regqa.report.pictures import save_figure
+from regqa.study.experiment import Experiment, Split, score_split
+from regqa.study.loop_files import read_loops
+from regqa.study.pair_folder import Registrations
+from regqa.study.survey import survey_cohort
 
 ATLAS_COUNTS = (3, 5, 10, 20)
 _MOST_TARGETS = 20
-_PLOTTED = {
-    "pearson_r": "Pearson r",
-    "spearman_rho": "Spearman ρ",
-    "selection_dice_error": "Dice lost by the selected atlas",
-    "selection_rank_error": "Rank error of the selected atlas",
-}
+_FEWEST_SCANS = 4
 
 
 def evaluate(
@@ -30,7 +31,7 @@ def evaluate(
     """Write every split's scores, their means and plots into a folder. Return each method's mean over all splits."""
     folder, splits = Path(output), whole_number("splits", splits)
     protect_inputs([folder / "splits.csv", folder / "summary.csv"], [cohort])
-    experiment = Experiment.prepare(cohort, pairs, folder / "loops.npz", jobs)
+    experiment = _prepare(cohort, pairs, folder / "loops.npz", jobs)
     sizes = _sizes(len(experiment.table.ids))
     planned = [Split(*size, seed) for size in sizes for seed in range(splits)]
     with Workers(jobs) as workers:
@@ -52,9 +53,22 @@ def evaluate(
     summary: list[tuple] = [(method, "all", "all", *mean) for method, mean in overall.items()]
     summary += [(*key, *mean) for key, mean in means.items()]
     write_table(folder / "summary.csv", ("method", "atlases", "targets", *Score._fields), summary)
-    save_figure(folder / "by-atlases.png", _plot(means, "atlases"))
-    save_figure(folder / "by-targets.png", _plot(means, "targets"))
+    save_figure(folder / "by-atlases.png", plot_scores(means, "atlases"))
+    save_figure(folder / "by-targets.png", plot_scores(means, "targets"))
     return overall
+
+
+def _prepare(cohort: PathLike, pairs: PathLike, loops: Path, jobs: int | None) -> Experiment:
+    with Workers(jobs) as workers:
+        survey = survey_cohort(cohort, None, workers, pairs)
+    if unlabelled := [scan.id for scan in survey.cohort.scans if not scan.labels]:
+        raise RegqaError(
+            f"{cohort}: evaluation needs labels for every scan, and there are none for {some_of(unlabelled)}"
+        )
+    if len(survey.facts) < _FEWEST_SCANS:
+        raise RegqaError(f"{cohort}: evaluation needs at least {_FEWEST_SCANS} scans")
+    compose_loops(cohort, pairs, loops, jobs=jobs)
+    return Experiment.of(Registrations.open(survey, Path(pairs), verify=False), read_loops(loops))
 
 
 def _mean(scores: np.ndarray) -> Score:
@@ -68,30 +82,3 @@ def _sizes(scans: int) -> list[tuple[int, int]]:
         if (most := min(scans - atlases, _MOST_TARGETS)) > 0:
             sizes += [(atlases, targets) for targets in sorted({1, min(int(most**0.5) + 1, most), most})]
     return sizes
-
-
-def _plot(means: dict[tuple, Score], across: str) -> Figure:
-    """Each measure against the number of atlases, or against few to many targets, averaged over the other number."""
-    sizes = list(dict.fromkeys(key[1:] for key in means))
-    if across == "atlases":
-        groups = {str(atlases): [size for size in sizes if size[0] == atlases] for atlases, _ in sizes}
-    else:
-        rows = [[size for size in sizes if size[0] == atlases] for atlases in dict(sizes)]
-        groups = {
-            "1": [row[0] for row in rows],
-            "a few": [row[len(row) // 2] for row in rows],
-            "most": [row[-1] for row in rows],
-        }
-    figure = Figure(figsize=(11, 7), layout="constrained")
-    for axes, (measure, title) in zip(figure.subplots(2, 2).flat, _PLOTTED.items(), strict=True):
-        for method in dict.fromkeys(key[0] for key in means):
-            values = [
-                mean_present(np.array([getattr(means[method, *size], measure) for size in group]))
-                for group in groups.values()
-            ]
-            axes.plot(
-                list(groups), values, "o-", label=method, linewidth=3 if method == "calibrated" else 1.2, markersize=4
-            )
-        axes.set(title=title, xlabel=across)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
-    return figure

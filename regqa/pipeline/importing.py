@@ -7,19 +7,19 @@ from functools import lru_cache
 from pathlib import Path
 
 from regqa.core.errors import RegqaError
+from regqa.core.messages import log
+from regqa.execution.workers import Failure, Workers
 from regqa.io.files import PathLike, fingerprint, protect_inputs, sweep_partial, write_text
 from regqa.io.images import blaming, read_scan
 from regqa.io.itk_conversion import convert_transform
 from regqa.io.pairs import read_pair, write_pair
 from regqa.io.transform_tables import Entry, read_entries
-from regqa.pipeline.coverage import advice_on_loops
-from regqa.pipeline.pair_folder import PairFolder, State
-from regqa.pipeline.plan import IMPORT_MARK, Plan, holds_imports
-from regqa.pipeline.prepared import PreparedScan, measured_pair
-from regqa.pipeline.progress import log
-from regqa.pipeline.survey import remember, survey_cohort
-from regqa.pipeline.swapped import Side, check_direction
-from regqa.pipeline.workers import Failure, Workers
+from regqa.registration.prepared import PreparedScan, measured_pair
+from regqa.registration.swapped import Side, check_direction
+from regqa.study.coverage import advice_on_loops
+from regqa.study.pair_folder import PairFolder, State
+from regqa.study.plan import IMPORT_MARK, Plan, holds_imports
+from regqa.study.survey import remember, survey_cohort
 
 
 @dataclass(frozen=True)

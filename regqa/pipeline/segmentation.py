@@ -1,6 +1,5 @@
 """Segmenting every target."""
 
-import math
 import os
 import time
 from collections import Counter
@@ -12,23 +11,21 @@ import numpy as np
 
 from regqa.core.choices import Fusion
 from regqa.core.errors import RegqaError
+from regqa.core.messages import log, some_of
+from regqa.execution.workers import Failure, Workers
 from regqa.io.cohorts import Cohort
-from regqa.io.estimates import ALL, Estimate, Estimates, read_estimates
 from regqa.io.files import PathLike, short_fingerprint
 from regqa.io.images import read_scan, write_image
-from regqa.io.segment_tables import SegmentRow, millilitres
-from regqa.pipeline.pair_folder import Registrations
-from regqa.pipeline.progress import log, some_of
-from regqa.pipeline.segment_folder import RowsByTarget, SegmentFolder, checksum
-from regqa.pipeline.study import Study
-from regqa.pipeline.survey import survey_cohort
-from regqa.pipeline.workers import Failure, Workers
-from regqa.quality import flags
 from regqa.quality.calibration import MIN_ATLASES
-from regqa.quality.flags import quantile_present
-from regqa.quality.folds import electorates, split_into_folds
-from regqa.quality.fusion import fuse, fusion_gains
-from regqa.quality.rare_labels import is_rare
+from regqa.quality.folds import split_into_folds
+from regqa.quality.fused_dice import AtlasEstimate, fusion_gains, judge_fused_label, usual_gains
+from regqa.quality.fusion import fuse
+from regqa.study.dice_tables import ALL, Estimate, Estimates, read_estimates
+from regqa.study.pair_folder import Registrations
+from regqa.study.registered import Study
+from regqa.study.segment_folder import RowsByTarget, SegmentFolder, checksum
+from regqa.study.survey import survey_cohort
+from regqa.study.volume_tables import SegmentRow, millilitres
 
 _FUSION_VERSION = 2
 _TRIAL_ATLASES = 12
@@ -136,12 +133,8 @@ def _segment_all(work: _Segmentation, pending: list[str], workers: Workers) -> N
     cohort = work.study.registrations.survey.cohort
     if pending and work.fusion is not Fusion.BEST and len(cohort.atlases) >= MIN_ATLASES:
         trials = cohort.atlases[:_TRIAL_ATLASES]
-        gains = np.array(
-            workers.map("Trying the fusion on atlases", _gains_on_atlas, work, trials, cohort.ids.__getitem__)
-        )
-        gains[electorates(trials, work.folds).T == 0] = np.nan  # no atlas is scored by its own trial
-        medians = quantile_present(gains.reshape(len(trials), -1), 0.5)
-        work.gains = np.nan_to_num(medians, nan=1.0).reshape(work.gains.shape)
+        gains = workers.map("Trying the fusion on atlases", _gains_on_atlas, work, trials, cohort.ids.__getitem__)
+        work.gains = usual_gains(dict(zip(trials, gains, strict=True)), work.folds)
     outcomes = workers.attempt("Segmenting", _segment_one, work, pending)
     if problems := {outcome.message(target) for target, outcome in outcomes if isinstance(outcome, Failure)}:
         raise RegqaError("\n".join(sorted(problems)))
@@ -160,35 +153,25 @@ def _segment_one(work: _Segmentation, target: str) -> None:
     scores = {number: {places[row.atlas]: row.dice for row in rows} for number, rows in enumerate(by_label)}
     image, storage = read_scan(survey.cohort.scans[places[target]].image)
     scan = study.target(places[target], sorted(scores[0]), image)
-    fused, voters = fuse(scan, study.labels, scores, work.fusion), scan.atlases
+    fused = fuse(scan, study.labels, scores, work.fusion)
 
     values = np.append(0, survey.labels).astype(np.min_scalar_type(survey.labels.max()))[fused]
     write_image(staged := work.folder.staged_file(target), values, storage)
 
     counts = np.bincount(fused[fused > 0], minlength=study.labels + 1)
     stamps = work.fingerprints[target], work.recipe(target), checksum(staged)
-    drawing = Counter(label for atlas in voters.values() for label in atlas.landmarks)
+    drawing = Counter(label for atlas in scan.atlases.values() for label in atlas.landmarks)
+    ranks = {row.atlas: rank for rank, row in enumerate(estimates[ALL])}
     rows = []
     for number, value in enumerate(survey.labels.tolist(), 1):
-        of_target = [row.flag for row in by_label[number] if row.flag and not flags.is_about_atlases(row.flag)]
-        flag, dice = of_target[0] if of_target else "" if counts[number] else flags.NOT_FOUND, 0.0
-        if counts[number] and flag != flags.OUT_OF_VIEW:
-            dice = _fused_dice(work.fusion, by_label, number, work.gain(places[target], number))
-        if is_rare(drawing[number], len(voters)):
-            flag = f"{flag}; " * bool(flag) + flags.FEW_ATLASES.format(drawing[number], len(voters))
-            dice = dice if counts[number] else math.nan  # it may rightly be absent
-        rows.append(
-            SegmentRow(
-                target, value, "", millilitres(counts[number], storage.voxel_volume), round(dice, 4), flag, *stamps
-            )
+        ranked = sorted(by_label[number], key=lambda row: ranks[row.atlas])
+        dice, flag = judge_fused_label(
+            [AtlasEstimate(row.dice, row.flag) for row in ranked],
+            work.fusion,
+            work.gain(places[target], number),
+            bool(counts[number]),
+            (drawing[number], len(scan.atlases)),
         )
+        volume = millilitres(counts[number], storage.voxel_volume)
+        rows.append(SegmentRow(target, value, "", volume, round(dice, 4), flag, *stamps))
     work.folder.publish(rows, work.earlier.get(target), places)
-
-
-def _fused_dice(fusion: Fusion, by_label: list[list[Estimate]], number: int, gain: float) -> float:
-    sound = [row for row in by_label[number] if not row.flag.endswith(flags.ATLAS_FLAGS)] or by_label[number]
-    dice = {row.atlas: row.dice for row in sound}
-    if fusion is Fusion.BEST:
-        return next((dice[row.atlas] for row in by_label[0] if row.atlas in dice), 0.0)
-    median = float(np.clip(np.median(list(dice.values())), 0, 1))
-    return min(median * gain, 1 - (1 - median) / 3)  # no fusion mends all errors

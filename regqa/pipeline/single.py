@@ -7,6 +7,7 @@ import numpy as np
 from regqa.core.boxes import Boxes
 from regqa.core.errors import RegqaError
 from regqa.core.image import Grid, Image
+from regqa.core.messages import log
 from regqa.core.resample import warp_image, warp_labels
 from regqa.core.transform import Transform
 from regqa.io.boxes import read_boxes, write_boxes
@@ -19,13 +20,12 @@ from regqa.io.storage import Storage
 from regqa.organs import localize as organs
 from regqa.organs.forest_files import forest_path, read_forest
 from regqa.organs.hounsfield import why_not_hounsfield
-from regqa.pipeline.all_pairs import key_of, matrix_fingerprint
-from regqa.pipeline.backwards import is_backwards
-from regqa.pipeline.plan import pair_fingerprint
-from regqa.pipeline.prepared import PreparedScan, align, anatomy_note, common_organs, register_pair
-from regqa.pipeline.progress import log
-from regqa.pipeline.survey import image_facts
-from regqa.register.divergence import organ_maps
+from regqa.registration.backwards import is_backwards
+from regqa.registration.divergence import organ_maps
+from regqa.registration.prepared import PreparedScan, align, anatomy_note, common_organs, register_pair
+from regqa.study.pair_work import key_of
+from regqa.study.plan import matrix_fingerprint, pair_fingerprint
+from regqa.study.survey import image_facts
 
 
 def localize(
@@ -44,7 +44,7 @@ def localize(
     except organs.NoOrgans as reason:
         raise RegqaError(f"{image}: no organs can be placed in it: {reason}") from reason
     if plot:
-        from regqa.pipeline.pictures import plot_boxes  # matplotlib is slow to import
+        from regqa.report.pictures import plot_boxes  # matplotlib is slow to import
 
         plot_boxes(plot, scan, boxes)
     if maps:

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from regqa.core.errors import RegqaError
+from regqa.execution.workers import Workers
 from regqa.io.cohorts import PLAN_NAME
-from regqa.io.estimates import read_estimates
 from regqa.io.files import PathLike
-from regqa.io.loop_tables import read_loops
-from regqa.pipeline.layout import Layout
-from regqa.pipeline.pair_folder import PairFolder, Registrations, State, changed_scans
-from regqa.pipeline.plan import Plan, holds_imports
-from regqa.pipeline.segment_folder import SegmentFolder
-from regqa.pipeline.survey import survey_cohort
-from regqa.pipeline.workers import Workers
+from regqa.study.dice_tables import read_estimates
+from regqa.study.layout import Layout
+from regqa.study.loop_files import read_loops
+from regqa.study.pair_folder import PairFolder, Registrations, State, changed_scans
+from regqa.study.plan import Plan, holds_imports
+from regqa.study.segment_folder import SegmentFolder
+from regqa.study.survey import survey_cohort
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
 from regqa.core.errors import RegqaError
-from regqa.core.image import Image, apply_matrix
+from regqa.core.image import Image
+from regqa.core.messages import log, some_of
+from regqa.execution.progress import progress
+from regqa.execution.workers import Failure, Workers
 from regqa.io.boxes import KnownBox, organ_name, read_known_boxes
 from regqa.io.cohorts import Scan, read_cohort, visible_entries
 from regqa.io.files import PathLike, protect_inputs
@@ -17,8 +19,7 @@ from regqa.organs.augment import Example
 from regqa.organs.features import MAX_EXTENT, coarsen
 from regqa.organs.forest_files import write_forest
 from regqa.organs.hounsfield import why_not_hounsfield
-from regqa.pipeline.progress import log, progress, some_of
-from regqa.pipeline.workers import Failure, Workers
+from regqa.organs.known_boxes import boxes_of_labels
 
 MAX_ORGANS = 200
 
@@ -76,21 +77,6 @@ def train_forest(
         training = train.train_forest(found, examples, seed, workers.jobs, effort, advance)
     write_forest(output, training.forest)
     return training
-
-
-def boxes_of_labels(labels: Image, values: np.ndarray) -> list[KnownBox]:
-    """The box around each value's voxels. A face is cut where they touch the edge of the image."""
-    numbered = np.searchsorted(values, labels.voxels, side="right").astype(np.int32)
-    half_voxel = np.abs(labels.grid.affine[:3, :3]).sum(axis=1) / 2
-    boxes = []
-    for number, region in enumerate(ndimage.find_objects(numbered), 1):
-        mask = numbered[region] == number
-        surface = mask & ~ndimage.binary_erosion(mask)
-        points = apply_matrix(labels.grid.cropped(region).affine, np.argwhere(surface))
-        faces = np.column_stack([points.min(axis=0) - half_voxel, points.max(axis=0) + half_voxel]).ravel()
-        cut = [(part.start == 0, part.stop == size) for part, size in zip(region, labels.grid.shape, strict=True)]
-        boxes.append(KnownBox(faces, np.ravel(cut)))
-    return boxes
 
 
 def _example(coarse: Image, known: dict[str, KnownBox], organs: tuple[str, ...]) -> Example:

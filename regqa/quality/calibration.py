@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regqa.core.overlap import mean_present
-from regqa.io.loop_tables import Evidence
-from regqa.quality.flags import quantile_present
+from regqa.core.overlap import mean_present, quantile_present
 from regqa.quality.folds import split_into_folds
+from regqa.quality.loop_table import Evidence
 
 MIN_ATLASES = 3
 COVERAGE = 0.9

@@ -12,7 +12,7 @@ from regqa.core.lanes import lane, load4
 from regqa.core.resample import sample_intensities, within
 from regqa.core.sampling import apply_columns, as_columns, cell_at, corner, is_inside
 from regqa.core.transform import Transform, trace
-from regqa.register.contrast import apply_curve, grey_curve, paired_greys
+from regqa.registration.contrast import apply_curve, grey_curve, paired_greys
 
 _LANDMARKS = 400  # for each label
 _MARGIN = 4  # voxels around the carried labels

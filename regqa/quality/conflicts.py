@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regqa.io.loop_tables import LoopTable
+from regqa.quality.loop_table import LoopTable
 
 _SAME_PLACE = 0.4  # Dice; neighbouring structures reach it only where a registration has failed
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from regqa.core.overlap import mean_present
-from regqa.io.loop_tables import EVIDENCE, VOTES, Evidence, LoopTable
 from regqa.quality import flags
 from regqa.quality.calibration import MIN_ATLASES, calibrate
 from regqa.quality.folds import split_into_folds
+from regqa.quality.loop_table import EVIDENCE, VOTES, Evidence, LoopTable
 from regqa.quality.rare_labels import is_rare
 from regqa.quality.solvers import solve_loops
 

@@ -8,13 +8,13 @@ from regqa.core.image import Image
 from regqa.core.overlap import dice_from_counts
 from regqa.core.resample import box_mean, warp_labels
 from regqa.core.transform import Transform
-from regqa.io.loop_tables import EVIDENCE
 from regqa.quality.carry import Carried
 from regqa.quality.conflicts import counterparts
 from regqa.quality.folds import electorates
+from regqa.quality.loop_table import EVIDENCE
 from regqa.quality.rare_labels import probability_bounds
 from regqa.quality.votes import Ballot, Tally, Target, joint_probability, trust_from
-from regqa.register.contrast import local_correlation
+from regqa.registration.contrast import local_correlation
 
 _BALLOT_VOXELS = 100_000
 

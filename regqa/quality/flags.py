@@ -4,7 +4,8 @@ import re
 
 import numpy as np
 
-from regqa.io.loop_tables import Evidence, LoopTable
+from regqa.core.overlap import quantile_present
+from regqa.quality.loop_table import Evidence, LoopTable
 
 OUT_OF_VIEW = "outside the field of view"
 PARTLY_IN_VIEW = "partly outside the field of view"
@@ -36,15 +37,6 @@ def per_scan(evidence: Evidence, values: np.ndarray, scans: int, quantile: float
     for scan, rows in zip(present, np.split(order, starts[1:]), strict=False):
         summary[scan] = quantile_present(values[rows], quantile)
     return summary
-
-
-def quantile_present(values: np.ndarray, quantile: float) -> np.ndarray:
-    """Down each column, of what is not NaN, and quietly NaN where nothing is left."""
-    result = np.full(values.shape[1], np.nan)
-    used = np.isfinite(values).any(axis=0)
-    if used.any():
-        result[used] = np.nanquantile(values[:, used], quantile, axis=0)
-    return result
 
 
 def view_flags(evidence: Evidence, scans: int) -> np.ndarray:
@@ -79,3 +71,11 @@ def suspect_labels(evidence: Evidence, atlases: np.ndarray, scans: int) -> np.nd
     usual = quantile_present(overlap[atlases], 0.5)
     enough = np.isfinite(overlap).sum(axis=0) >= 3
     return enough & (usual - overlap > np.maximum(0.08, 0.65 * (1 - usual)).clip(max=usual / 2))
+
+
+def suspect_atlases(table: LoopTable) -> dict[str, list[int]]:
+    """For each atlas whose labels look wrong, those labels."""
+    suspect = (
+        suspect_labels(table.evidence, table.atlases, len(table.ids)) if table.evidence else np.zeros((0, 0), bool)
+    )
+    return {table.ids[atlas]: table.labels[suspect[atlas]].tolist() for atlas in np.flatnonzero(suspect.any(axis=1))}

@@ -1,21 +1,15 @@
 """One segmentation from many atlases."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from regqa.core.choices import Fusion
 from regqa.core.image import Grid, Image
-from regqa.core.overlap import dice_from_counts
 from regqa.core.resample import resize, warp_labels
-from regqa.core.transform import Transform
-from regqa.quality.flags import quantile_present
 from regqa.quality.folds import electorates
 from regqa.quality.rare_labels import is_rare, probability_bounds
 from regqa.quality.votes import Ballot, Tally, Target, joint_probability, trust_from
 
-_BALLOT_VOXELS, _TRIAL_VOXELS = 1_500_000, 400_000
-_FAILED_DICE = 0.2  # a gain on less than this says nothing of the gain on a sound result
+_BALLOT_VOXELS = 1_500_000
 
 Scores = dict[int, dict[int, float]]  # for each label, and under 0 for their mean: each atlas's estimated Dice
 
@@ -31,36 +25,13 @@ def fuse(target: Target, labels: int, scores: Scores, fusion: Fusion) -> np.ndar
         if ballot := target.ballot(label, _BALLOT_VOXELS):
             region, grid = ballot.region, target.grid.cropped(ballot.region)
             dice = np.array([scores.get(label, scores[0]).get(atlas, 0.0) for atlas in ballot.in_view])
-            (probability,) = _probabilities(ballot, grid, fusion, dice, electorates(list(ballot.in_view), []))
+            (probability,) = label_probabilities(ballot, grid, fusion, dice, electorates(list(ballot.in_view), []))
             fused[region][probability > highest[region]] = label
             highest[region] = np.maximum(highest[region], probability)
             claimed[region] += probability
     for plane, plane_highest, plane_claimed in zip(fused, highest, claimed, strict=True):
         plane[plane_highest < 1 - plane_claimed + 1e-5] = 0
     return fused
-
-
-def fusion_gains(
-    target: Target, truth: Image, labels: int, fusion: Fusion, folds: Sequence[Sequence[int]]
-) -> np.ndarray:
-    """The fused Dice over the median atlas's, by electorate and label, on an atlas that plays the target."""
-    gains = np.full((1 + len(folds), labels), np.nan)
-    volumes = np.bincount(truth.voxels.ravel(), minlength=labels + 1) * truth.grid.voxel_volume
-    for label in range(1, labels + 1):
-        if volumes[label] and (ballot := target.ballot(label, _TRIAL_VOXELS)):
-            grid, voting = ballot.grey.grid, electorates(list(ballot.in_view), folds)
-            true = warp_labels(truth, Transform.from_matrix(np.eye(4), grid), grid).voxels == label
-            fused = _probabilities(ballot, grid, fusion, np.ones(len(ballot.in_view)), voting) > 0.5
-            single = np.array([carried.share > 0.5 for _, carried in ballot.direct()])
-            fused_dice, single_dice = (
-                dice_from_counts(
-                    masks[:, true].sum(axis=1), masks.sum(axis=(1, 2, 3)), volumes[label] / grid.voxel_volume
-                )
-                for masks in (fused, single)
-            )
-            median = quantile_present(np.where(voting, single_dice, np.nan).T, 0.5)
-            gains[:, label - 1] = fused_dice / np.where(median > _FAILED_DICE, median, np.nan)
-    return gains
 
 
 def _best_atlas(target: Target, scores: dict[int, float]) -> np.ndarray:
@@ -90,7 +61,7 @@ def _withheld(target: Target, warped: np.ndarray) -> np.ndarray:
     return withheld
 
 
-def _probabilities(ballot: Ballot, grid: Grid, fusion: Fusion, dice: np.ndarray, voting: np.ndarray) -> np.ndarray:
+def label_probabilities(ballot: Ballot, grid: Grid, fusion: Fusion, dice: np.ndarray, voting: np.ndarray) -> np.ndarray:
     """For each electorate, the label's probability on a grid that covers the ballot's region."""
     target = ballot.target
     if fusion is Fusion.MAJORITY:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from regqa.core.overlap import mean_present
-from regqa.io.loop_tables import LoopTable
 from regqa.quality.estimation import loop_estimates
+from regqa.quality.loop_table import LoopTable
 
 
 class Suggestion(NamedTuple):

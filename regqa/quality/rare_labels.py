@@ -8,7 +8,7 @@ import numpy as np
 from regqa.core.resample import box_mean, sample_intensities, within
 from regqa.core.transform import trace
 from regqa.quality.votes import Ballot
-from regqa.register.contrast import apply_curve, grey_curve
+from regqa.registration.contrast import apply_curve, grey_curve
 
 _CURVE_POINTS = 15_000
 # Differences are in units of the usual one between target and atlas around the label. Lesions painted into real scans

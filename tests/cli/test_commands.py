@@ -97,7 +97,7 @@ def test_the_wheel_works_from_any_folder_and_writes_nothing_into_itself(tmp_path
     )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
-        assert {"regqa/organs/torso-forest.npz", "regqa/pipeline/templates/report.js"} < set(wheel.namelist())
+        assert {"regqa/organs/torso-forest.npz", "regqa/report/templates/report.js"} < set(wheel.namelist())
     installed = sorted((tmp_path / "site").rglob("*"))
     settings = {
         "PYTHONPATH": str(tmp_path / "site"),

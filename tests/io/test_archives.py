@@ -9,9 +9,9 @@ import pytest
 
 from regqa.core.errors import NewerFormatError, RegqaError, WriteError
 from regqa.io.files import atomic
-from regqa.io.loop_tables import read_loops
 from regqa.io.pairs import read_pair, write_pair
 from regqa.organs.forest_files import forest_path, read_forest
+from regqa.study.loop_files import read_loops
 from tests.commands import REGQA
 
 

@@ -6,8 +6,8 @@ import pytest
 from regqa.core.errors import RegqaError
 from regqa.io.boxes import read_boxes, read_known_boxes
 from regqa.io.cohorts import read_cohort
-from regqa.io.estimates import read_estimates
 from regqa.io.tables import read_table, write_table
+from regqa.study.dice_tables import read_estimates
 
 AS_SAVED = [
     "id,dice\n007,0.5\nGröße 2,-1e-3\n",

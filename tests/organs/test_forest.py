@@ -15,9 +15,10 @@ from regqa.organs import train
 from regqa.organs.features import WINDOWS, Appearance, coarsen, draw_probes
 from regqa.organs.forest_files import forest_path, read_forest
 from regqa.organs.hounsfield import why_not_hounsfield
+from regqa.organs.known_boxes import boxes_of_labels
 from regqa.organs.localize import localize
 from regqa.pipeline.single import register_linear
-from regqa.pipeline.training import boxes_of_labels, train_forest
+from regqa.pipeline.training import train_forest
 from tests.commands import refusal, regqa, rows_of
 from tests.phantoms import SAMPLES, make_head, save, voxels_of
 

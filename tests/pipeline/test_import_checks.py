@@ -12,7 +12,7 @@ import SimpleITK as sitk
 from regqa.core.image import apply_matrix, scale_and_shift
 from regqa.io.files import file_fingerprint, fingerprint
 from regqa.io.pairs import read_pair
-from regqa.pipeline.plan import Plan
+from regqa.study.plan import Plan
 from tests.commands import pair_times, refusal, regqa, rewritten
 from tests.imports import TOOL_FILES, as_version_1, field_on, import_rows, miss, refused_row
 from tests.phantoms import make_cohort, rotation

@@ -11,7 +11,7 @@ import pytest
 import SimpleITK as sitk
 
 from regqa.io.pairs import read_pair
-from regqa.pipeline.coverage import missing_for_loops
+from regqa.study.coverage import missing_for_loops
 from tests.commands import pair_times, refusal, regqa, rewritten, rows_of
 from tests.imports import TOOL_FILES
 from tests.phantoms import mean_overlap, overlap, rotation, voxels_of

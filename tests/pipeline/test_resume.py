@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from regqa.execution.workers import Failure, Workers, allowed_jobs
 from regqa.io.images import write_image
 from regqa.pipeline import all_pairs
-from regqa.pipeline.workers import Failure, Workers, allowed_jobs
 from tests.cluster import wait_until
 from tests.commands import REGQA, contents, pair_times, refusal, regqa, rewritten, rows_of
 from tests.phantoms import make_head, save, voxels_of
@@ -61,7 +61,7 @@ def test_a_rerun_does_exactly_what_is_missing_damaged_or_stale(study, finished):
 
 
 def test_a_new_engine_redoes_every_pair(study, monkeypatch):
-    monkeypatch.setattr("regqa.pipeline.plan.ENGINE_VERSION", 0)
+    monkeypatch.setattr("regqa.study.plan.ENGINE_VERSION", 0)
     assert "56 to register" in regqa("run", study, "-o", study / "out", "--dry-run")
 
 

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from regqa.io.loop_tables import Evidence, read_loops
 from regqa.pipeline.single import warp
 from regqa.quality.calibration import calibrate
 from regqa.quality.conflicts import counterparts
 from regqa.quality.estimation import estimate_calibrated
+from regqa.quality.loop_table import Evidence
 from regqa.quality.scoring import score
+from regqa.study.loop_files import read_loops
 from tests.commands import refusal, regqa, rows_of
 from tests.phantoms import make_cohort, make_head, mean_overlap, overlap, save, voxels_of
 

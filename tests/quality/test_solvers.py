@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from regqa.io.loop_tables import LoopTable
 from regqa.quality.estimation import estimate_from_loops
+from regqa.quality.loop_table import LoopTable
 from regqa.quality.solvers import DICE_FLOOR, solve_loops
 from regqa.quality.system import CompleteSystem, SparseSystem, build_system
 

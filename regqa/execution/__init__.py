@@ -1,0 +1,1 @@
+"""Workers, shards, progress and Slurm. Nothing here knows of scans."""

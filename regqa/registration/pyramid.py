@@ -1,0 +1,47 @@
+"""One scan at every resolution that registration uses."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from regqa.core.image import Image
+from regqa.core.resample import resize
+from regqa.registration.grey import content_in_grey
+
+COARSEST_SIDE = 14
+GREY_LEVELS = 65535
+
+
+@dataclass(frozen=True, eq=False)
+class Pyramid:
+    """A scan at its working resolution, with grey in [0, 1], and at halves of that."""
+
+    finest: Image
+    background: float  # its grey, or NaN if the scan has none
+    memo: dict[object, np.ndarray] = field(default_factory=dict, repr=False)  # per-scan work that pairs reuse
+
+    @cached_property
+    def levels(self) -> list[Image]:
+        """From fine to coarse."""
+        levels, grid = [self.finest], self.finest.grid
+        while True:
+            coarser = levels[-1].grid.halved()
+            if coarser.size < COARSEST_SIDE**grid.ndim or min(coarser.shape[grid.axes]) < 3:
+                return levels
+            levels.append(resize(levels[-1], coarser))
+
+    def nearest(self, spacing: float) -> Image:
+        return min(self.levels, key=lambda level: abs(np.log(level.grid.mean_spacing / spacing)))
+
+
+def build_pyramid(image: Image) -> Pyramid:
+    """Grey is rounded to 16 bits, so that a stored pyramid gives the same results as a fresh one."""
+    grey, background = content_in_grey(image, cubic=True)
+    return pyramid_from_grey(Image(np.rint(grey.voxels * GREY_LEVELS), grey.grid), background)
+
+
+def pyramid_from_grey(grey: Image, background: float) -> Pyramid:
+    return Pyramid(Image(grey.voxels.astype(np.float32) / np.float32(GREY_LEVELS), grey.grid), background)

@@ -1,0 +1,1 @@
+"""A cohort's state on disk: its survey, plan, folders and tables."""

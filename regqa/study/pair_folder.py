@@ -1,0 +1,189 @@
+"""A folder of pair files, checked against its plan and against the cohort."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from pathlib import Path
+
+from regqa.core.errors import NewerFormatError, RegqaError
+from regqa.core.messages import log, some_of
+from regqa.core.transform import Transform
+from regqa.io.cohorts import PLAN_NAME
+from regqa.io.files import short_fingerprint, write_text
+from regqa.io.pairs import read_pair_fingerprint, read_pair_transform
+from regqa.study.plan import Plan, holds_imports
+from regqa.study.survey import CACHE_FOLDER, Survey
+
+
+class State(Enum):
+    DONE = "done"
+    FAILED = "failed"
+    MISSING = "missing"
+    STALE = "stale"
+    DAMAGED = "damaged"
+
+
+@dataclass(frozen=True)
+class PairFolder:
+    path: Path
+    plan: Plan
+
+    @property
+    def mending_command(self) -> str:
+        return "regqa import-transforms" if holds_imports(self.path) else "regqa register-all-pairs"
+
+    def file(self, moving: str, fixed: str) -> Path:
+        return self.path / moving / f"{fixed}.npz"
+
+    def prepared_file(self, name: str) -> Path:
+        return self.path / CACHE_FOLDER / f"{name}.prepared"
+
+    def files_like(self, path: Path) -> list[Path]:
+        """The folder's own files that a path could be another name for."""
+        real = path.resolve()
+        return [
+            self.path / PLAN_NAME,
+            *([self.file(real.parent.name, real.stem)] if real.stem in self.plan.keys else []),
+        ]
+
+    def state(self, moving: str, fixed: str) -> State:
+        """Reads the whole file, so that its checksums are verified."""
+        path = self.file(moving, fixed)
+        try:
+            if read_pair_fingerprint(path) == self.plan.fingerprint(moving, fixed):
+                return State.DONE
+            state = State.STALE
+        except NewerFormatError:
+            raise
+        except RegqaError:
+            state = State.DAMAGED if path.exists() else State.MISSING
+        return State.FAILED if self.failure(moving, fixed) else state
+
+    def load(self, moving: str, fixed: str) -> Transform:
+        path = self.file(moving, fixed)
+        try:
+            transform, made_from = read_pair_transform(path)
+        except NewerFormatError:
+            raise
+        except RegqaError as error:
+            raise RegqaError(f"{error}; mend it with {self.mending_command}") from error
+        if made_from != self.plan.fingerprint(moving, fixed):
+            raise RegqaError(
+                f"{path}: is stale: it was made from other scans or settings; mend it with {self.mending_command}"
+            )
+        return transform
+
+    def failure(self, moving: str, fixed: str) -> str:
+        """Why the pair failed with today's inputs, or nothing."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            record = json.loads(self._failure_file(moving, fixed).read_bytes())
+            if record["fingerprint"] == self.plan.fingerprint(moving, fixed):
+                return record["cause"]
+        return ""
+
+    def record_failure(self, moving: str, fixed: str, cause: str) -> None:
+        write_text(
+            self._failure_file(moving, fixed),
+            json.dumps({"fingerprint": self.plan.fingerprint(moving, fixed), "cause": cause}),
+        )
+
+    def clear_failure(self, moving: str, fixed: str) -> None:
+        self._failure_file(moving, fixed).unlink(missing_ok=True)
+
+    def _failure_file(self, moving: str, fixed: str) -> Path:
+        return self.path / moving / f"{fixed}.failed"
+
+
+@dataclass(frozen=True)
+class Registrations:
+    """The usable pairs of a cohort, by the scans' places in it."""
+
+    survey: Survey
+    folder: PairFolder
+    moving_of: list[list[int]]  # for each fixed scan, in order
+
+    @classmethod
+    def open(cls, survey: Survey, path: Path, verify: bool = True) -> Registrations:
+        """Refuse a folder that is stale or unfinished. Pairs that failed are left out.
+
+        Without `verify`, a file that is present is checked only when it is loaded.
+        """
+        folder = PairFolder(path, Plan.read(path))
+        _check_plan(survey, folder)
+        places = survey.cohort.places
+        suspect = set()
+        pairs = [(moving, fixed) for moving, fixed in folder.plan.pairs() if moving in places and fixed in places]
+        if not verify:
+            listed = {
+                f"{moving}/{name}"
+                for moving in places
+                if (path / moving).is_dir()
+                for name in os.listdir(path / moving)
+            }
+            suspect = {
+                (moving, fixed)
+                for moving, fixed in pairs
+                if f"{moving}/{fixed}.npz" not in listed or f"{moving}/{fixed}.failed" in listed
+            }
+        moving_of: list[list[int]] = [[] for _ in places]
+        unusable: dict[State, list[str]] = {}
+        for moving, fixed in pairs:
+            state = folder.state(moving, fixed) if verify or (moving, fixed) in suspect else State.DONE
+            if state is State.DONE:
+                moving_of[places[fixed]].append(places[moving])
+            else:
+                unusable.setdefault(state, []).append(f"{moving}/{fixed}.npz")
+        if failed := unusable.pop(State.FAILED, None):
+            log.warning("going on without the pairs that failed: %s", some_of(failed))
+        if unusable:
+            listing = "; ".join(f"{state.value}: {some_of(names, 3)}" for state, names in unusable.items())
+            raise RegqaError(f"{path}: has pairs that are {listing}; mend them with {folder.mending_command}")
+        return cls(survey, folder, [sorted(moving) for moving in moving_of])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of everything that loops and votes depend on."""
+        survey, plan = self.survey, self.folder.plan
+        ids, several = survey.cohort.ids, len(survey.labels) > 1
+        labels = [(facts.label_content, several and facts.label_values) for facts in survey.facts]
+        pairs = [plan.keys[name] for name in ids], self.moving_of, sorted(plan.given.items())
+        return short_fingerprint(ids, pairs, labels, survey.labels.tolist())
+
+    @cached_property
+    def _moving_sets(self) -> list[set[int]]:
+        return [set(moving) for moving in self.moving_of]
+
+    def has(self, moving: int, fixed: int) -> bool:
+        return moving in self._moving_sets[fixed]
+
+    def load(self, moving: int, fixed: int) -> Transform:
+        ids = self.survey.cohort.ids
+        return self.folder.load(ids[moving], ids[fixed])
+
+
+def changed_scans(survey: Survey, plan: Plan) -> list[str]:
+    """The ids that are new, or whose scans have changed, since the plan was written."""
+    return [name for name, content in survey.by_id("content").items() if plan.contents.get(name) != content]
+
+
+def _check_plan(survey: Survey, folder: PairFolder) -> None:
+    plan, cohort = folder.plan, survey.cohort
+    if changed := changed_scans(survey, plan):
+        raise RegqaError(
+            f"{folder.path}: is stale: these scans are new or have changed: {some_of(changed)}; "
+            f"mend it with {folder.mending_command}"
+        )
+    if plan.moving_of is None or holds_imports(folder.path):
+        return
+    if unpaired := [
+        scan.id for scan in cohort.scans if scan.labels and len(plan.moving_of[scan.id]) < len(plan.keys) - 1
+    ]:
+        raise RegqaError(
+            f"{folder.path}: was planned before these scans were atlases: {some_of(unpaired)}; "
+            f"add their pairs with {folder.mending_command}"
+        )

@@ -1,0 +1,155 @@
+"""A folder of segmentations. regqa replaces or deletes a file only if its checksum shows that regqa wrote it."""
+
+import itertools
+import math
+import os
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from regqa.core.errors import RegqaError
+from regqa.core.image import Image
+from regqa.io.files import file_fingerprint, short_fingerprint, sweep_partial
+from regqa.io.images import label_values, read_labels, read_storage
+from regqa.study.dice_tables import Estimates
+from regqa.study.volume_tables import SEGMENT_TABLE, SegmentRow, millilitres, read_segment_rows, write_segment_rows
+
+EDITED = "edited: regqa did not write this"
+UNREADABLE = "edited into a form that regqa cannot read"
+RowsByTarget = dict[str, list[SegmentRow]]
+
+
+@dataclass(frozen=True)
+class SegmentFolder:
+    path: Path
+
+    @property
+    def table(self) -> Path:
+        return self.path / SEGMENT_TABLE
+
+    def file(self, target: str) -> Path:
+        return self.path / f"{target}.nii.gz"
+
+    def staged_file(self, target: str) -> Path:
+        """Where a new result waits for `publish`."""
+        return self._staging / f"{target}.nii.gz"
+
+    def recorded_rows(self) -> RowsByTarget:
+        """What earlier runs listed, finished or not."""
+        recorded: RowsByTarget = {}
+        for listing in (self.table, *self._staging.glob("*.csv")):
+            with suppress(RegqaError):
+                recorded |= {name: rows for name, rows in _by_target(listing).items() if Path(name).name == name}
+        return recorded
+
+    def own_file(self, rows: list[SegmentRow]) -> Path | None:
+        """regqa's result for the target of these rows, if it is still as it was written."""
+        present = itertools.takewhile(os.path.lexists, self._files_beside(rows[0].target))
+        candidates = itertools.chain([self.file(rows[0].target)], present)
+        return next((path for path in candidates if checksum(path) == rows[0].checksum), None)
+
+    def publish(self, rows: list[SegmentRow], earlier: list[SegmentRow] | None, taken: Collection[str]) -> None:
+        """Give a staged result the target's name if that is free or regqa's, and otherwise a name beside it.
+
+        The rows are saved first, so that a run that is killed still knows the file. `taken` are the cohort's ids.
+        """
+        target = rows[0].target
+        staged, outdated = self.staged_file(target), self.own_file(earlier) if earlier else None
+        write_segment_rows(self._staging / f"{target}.csv", rows)
+        result = staged.read_bytes()
+
+        def is_free(path: Path) -> bool:
+            # The new result, or a start of it, holds nobody's work.
+            return not os.path.lexists(path) or (path.is_file() and result.startswith(path.read_bytes()))
+
+        beside = (path for path in self._files_beside(target) if path.name.removesuffix(".nii.gz") not in taken)
+        for path in itertools.chain([self.file(target)], beside):
+            if is_free(path) or (earlier and checksum(path) == earlier[0].checksum):
+                staged.replace(path)
+                break
+        if outdated and outdated != path:
+            outdated.unlink()
+
+    def finish(self, rows: list[SegmentRow], targets: Iterable[str], started: float) -> None:
+        """Write the table, which takes over from the rows that were saved for each of the `targets`."""
+        write_segment_rows(self.table, rows)
+        for target in targets:
+            (self._staging / f"{target}.csv").unlink(missing_ok=True)
+            self.staged_file(target).unlink(missing_ok=True)
+        for folder in (self._staging, self.path):
+            sweep_partial(folder, started, deep=False)
+        with suppress(OSError):
+            self._staging.rmdir()
+
+    def current_rows(self, estimates: Estimates) -> RowsByTarget | None:
+        """The table's rows on these estimates' targets, or None if they come from others or a file is gone."""
+        rows, expected = _by_target(self.table), estimates.target_fingerprints()
+        made_from = {name: own[0].fingerprint for name, own in rows.items() if os.path.lexists(self.file(name))}
+        return {name: rows[name] for name in expected} if expected.items() <= made_from.items() else None
+
+    def is_edited(self, rows: list[SegmentRow]) -> bool:
+        path = self.file(rows[0].target)
+        return os.path.lexists(path) and checksum(path) != rows[0].checksum
+
+    def is_described(self, rows: list[SegmentRow]) -> bool:
+        """Whether a target's rows are about the file that has its name now."""
+        return checksum(self.file(rows[0].target)) == (rows[0].edited or rows[0].checksum)
+
+    def described(self, rows: list[SegmentRow], name_of: Callable[[int], str]) -> list[SegmentRow]:
+        """A target's rows for the file that has its name now. A label that is as regqa drew it keeps its estimate."""
+        if self.is_described(rows):
+            return rows
+        path = self.file(rows[0].target)
+        edited = checksum(path)
+        unknown = rows[0]._replace(volume_ml=math.nan, dice=math.nan, flag=EDITED, edited=edited)
+        try:
+            labels, voxel_volume = read_labels(path), read_storage(path).voxel_volume
+            values = label_values(path, labels).tolist() if labels.voxels.any() else []
+        except RegqaError as error:
+            cause = f"{UNREADABLE}: it {str(error).removeprefix(f'{path}: ')}"
+            return [unknown._replace(label=row.label, name=row.name, flag=cause) for row in rows]
+        counts = dict(zip(values, np.unique(labels.voxels[labels.voxels != 0], return_counts=True)[1], strict=True))
+        changed = self._changed_labels(rows, labels)
+        kept = {row.label: row for row in rows if changed is not None and row.label not in changed}
+        return [
+            kept.get(value, unknown)._replace(
+                label=value,
+                name=name_of(value),
+                volume_ml=millilitres(counts.get(value, 0), voxel_volume),
+                edited=edited,
+            )
+            for value in sorted({row.label for row in rows} | counts.keys())
+        ]
+
+    @property
+    def _staging(self) -> Path:
+        return self.path / ".segmenting"
+
+    def _files_beside(self, target: str) -> Iterable[Path]:
+        """A second is needed only if someone has edited the first too."""
+        return (self.path / f"{target}.automatic{f'-{at}' * (at > 1)}.nii.gz" for at in itertools.count(1))
+
+    def _changed_labels(self, rows: list[SegmentRow], labels: Image) -> set[int] | None:
+        """Against regqa's own result, or None if the two cannot be compared."""
+        own = self.own_file(rows)
+        if own is None or not (automatic := read_labels(own)).grid.matches(labels.grid):
+            return None
+        differs = automatic.voxels != labels.voxels
+        return set(np.union1d(automatic.voxels[differs], labels.voxels[differs]).tolist())
+
+
+def checksum(path: Path) -> str:
+    try:
+        return short_fingerprint(file_fingerprint(path))
+    except RegqaError:
+        return "unreadable"
+
+
+def _by_target(listing: Path) -> RowsByTarget:
+    grouped: RowsByTarget = {}
+    for row in read_segment_rows(listing):
+        grouped.setdefault(row.target, []).append(row)
+    return grouped
