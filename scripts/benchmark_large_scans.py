@@ -11,8 +11,8 @@ from measuring import print_table, regqa, work_option
 from regqa.core.resample import resize
 from regqa.io.images import read_image, read_scan, write_image
 from regqa.io.storage import Storage
-from regqa.organs.forest_files import read_forest
-from regqa.organs.localize import localize
+from regqa.organs.forest_files import ForestFile
+from regqa.organs.localize import find_organs
 from regqa.registration.prepared import PreparedScan, align
 
 
@@ -33,9 +33,12 @@ def main(scans: tuple[Path, Path], work: Path) -> None:
         [enlarge(scan, shape, work / f"{shape[0]}-{number}.nii") for number, scan in enumerate(scans)]
         for shape in ((256, 256, 256), (512, 512, 300))
     )
-    read, forest = [read_scan(path) for path in cubes], read_forest()
+    read, forest = [read_scan(path) for path in cubes], ForestFile()
     steps = {
-        "localize, 256³": (lambda: localize(read[0][0], forest), ("localize", cubes[0], "-o", work / "boxes.csv")),
+        "localize, 256³": (
+            lambda: find_organs(read[0][0], forest.forest),
+            ("localize", cubes[0], "-o", work / "boxes.csv"),
+        ),
         "register-linear, 256³": (
             lambda: align(PreparedScan.of(*read[0], forest), PreparedScan.of(*read[1], forest)),
             ("register-linear", *cubes, "-o", work / "linear.tfm"),

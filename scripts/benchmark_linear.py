@@ -24,9 +24,9 @@ from regqa.io.boxes import KnownBox, read_known_boxes
 from regqa.io.images import read_scan
 from regqa.io.storage import RAS_TO_LPS
 from regqa.io.tables import read_table
-from regqa.organs.forest_files import read_forest
+from regqa.organs.forest_files import ForestFile
 from regqa.registration.energy import POOL, Energy
-from regqa.registration.linear import register_linear
+from regqa.registration.linear import fit_linear
 from regqa.registration.optimisers import total_energy
 from regqa.registration.prepared import PreparedScan, align, common_organs
 
@@ -41,8 +41,8 @@ def energy_of(fixed: PreparedScan, moving: PreparedScan) -> Energy:
 METHODS: dict[str, Callable[[PreparedScan, PreparedScan], np.ndarray]] = {
     "regqa sgd": lambda fixed, moving: align(fixed, moving, "similarity"),
     "regqa bobyqa": lambda fixed, moving: align(fixed, moving, "similarity", "bobyqa"),
-    "regqa MI alone": lambda *scans: register_linear(replace(energy_of(*scans), organs=None), "similarity"),
-    "regqa KL alone": lambda *scans: register_linear(
+    "regqa MI alone": lambda *scans: fit_linear(replace(energy_of(*scans), organs=None), "similarity"),
+    "regqa KL alone": lambda *scans: fit_linear(
         replace(energy_of(*scans), use_information=not common_organs(*scans)), "similarity"
     ),
 }
@@ -57,7 +57,7 @@ class Views:
 
     @classmethod
     def read(cls, folder: Path, forest: Path | None) -> "Views":
-        views, trees = cls(folder, read_known_boxes(folder / "boxes.csv"), {}, {}), read_forest(forest)
+        views, trees = cls(folder, read_known_boxes(folder / "boxes.csv"), {}, {}), ForestFile(forest)
         for name in [next(iter(views.truth)), *views.truth]:  # the first once more, to load the kernels
             scan, started = read_scan(views.image(name)), time.process_time()
             views.scans[name] = PreparedScan.of(*scan, trees)

@@ -11,7 +11,7 @@ from measuring import cohort_argument, print_table, regqa, work_option, write_co
 from regqa.io.cohorts import read_cohort
 from regqa.pipeline.survey import check_cohort
 from regqa.study.measures import loops_through
-from regqa.study.pair_folder import Registrations
+from regqa.study.pair_folder import CohortPairs
 from regqa.study.registered import Study
 
 
@@ -39,7 +39,7 @@ def main(cohort: Path, work: Path, count: int, atlases: int, jobs: int) -> None:
         "--jobs",
         jobs,
     )
-    study = Study(Registrations.open(check_cohort(listing, chosen, 1), work / "pairs", verify=False))
+    study = Study(CohortPairs.open(check_cohort(listing, chosen, 1), work / "pairs", verify=False))
     started = time.process_time()
     loops, _ = loops_through(study, range(len(scans)), range(atlases))
     alone = time.process_time() - started

@@ -10,9 +10,9 @@ from regqa.core.overlap import dice
 from regqa.core.resample import warp_labels
 from regqa.io.images import read_labels
 from regqa.io.pairs import read_pair
-from regqa.study.dice_tables import ALL, read_estimates
+from regqa.study.dice_tables import ALL, read_dice_table
 from regqa.study.layout import Layout
-from regqa.study.volume_tables import SEGMENT_TABLE, read_segment_rows
+from regqa.study.volume_tables import VOLUME_TABLE, read_volume_rows
 
 
 def mean_dice(labels: Image, truth: Image) -> float:
@@ -24,9 +24,9 @@ def mean_dice(labels: Image, truth: Image) -> float:
 @click.argument("out", type=click.Path(exists=True, file_okay=False, path_type=Path))
 def main(labels: Path, out: Path) -> None:
     layout = Layout(out)
-    segments = read_segment_rows(layout.segmentations / SEGMENT_TABLE)
+    segments = read_volume_rows(layout.segmentations / VOLUME_TABLE)
     print(f"\n{'target':<10} {'labels from':<12} {'estimated':>9} {'90% interval':>16} {'true':>6}")
-    for target, rows in read_estimates(layout.dice).by_target().items():
+    for target, rows in read_dice_table(layout.dice).by_target().items():
         truth = read_labels(labels / f"{target}.nii.gz")
         for row in rows[ALL]:
             transform = read_pair(layout.pairs / row.atlas / f"{target}.npz").transform

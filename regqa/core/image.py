@@ -13,6 +13,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
+# Not quite a half: round extents are common, and would sit on a tie that the rounding in a header could tip.
+_ROUNDING_OFFSET = 0.5137
+HEADER_ROUNDING = 0.25  # voxels by which two headers of one grid may differ at a corner
+
 
 def apply_matrix(matrix: np.ndarray, points: ArrayLike) -> np.ndarray:
     """Map points, one to a row, through a 4×4 affine matrix."""
@@ -25,6 +29,11 @@ def scale_and_shift(scale: ArrayLike = 1.0, shift: ArrayLike = 0.0) -> np.ndarra
     matrix[range(3), range(3)] = scale
     matrix[:3, 3] = shift
     return matrix
+
+
+def voxels_in(extent: np.ndarray, spacing: float) -> np.ndarray:
+    """The nearest whole number."""
+    return np.floor(extent / spacing + _ROUNDING_OFFSET).astype(int)
 
 
 def box_corners(low: ArrayLike, high: ArrayLike) -> np.ndarray:
@@ -98,8 +107,7 @@ class Grid:
 
     def with_spacing(self, spacing: float) -> Grid:
         """The same field of view in voxels that are nearly cubes of that size."""
-        # The odd offset keeps round extents, which are common, away from a tie that rounding in a header would tip.
-        shape = np.maximum(np.floor(self.extent / spacing + 0.5137), 3)
+        shape = np.maximum(voxels_in(self.extent, spacing), 3)
         return self.resized(np.where(np.array(self.shape) == 1, 1, shape))
 
     def halved(self) -> Grid:
@@ -108,9 +116,9 @@ class Grid:
         return Grid(tuple((size + 1) // 2 for size in self.shape), self.affine @ scale_and_shift(1 + wide, wide / 2))
 
     def matches(self, other: Grid) -> bool:
-        """Whether two grids differ by no more than the rounding of a header: a quarter of a voxel at any corner."""
+        """Whether two grids differ by no more than the rounding of a header."""
         return self.shape == other.shape and bool(
-            np.abs((self.corners() - other.corners()) @ self.inverse[:3, :3].T).max() < 0.25
+            np.abs((self.corners() - other.corners()) @ self.inverse[:3, :3].T).max() < HEADER_ROUNDING
         )
 
 

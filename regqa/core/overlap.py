@@ -9,10 +9,10 @@ def dice_from_counts(shared: np.ndarray, first: np.ndarray, second: np.ndarray) 
         return 2 * shared / (first + second)
 
 
-def dice(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
-    """Dice of labels 1 to `count` between two maps that hold no other value but 0."""
+def dice(first: np.ndarray, second: np.ndarray, label_count: int) -> np.ndarray:
+    """Dice of labels 1 to `label_count` between two maps that hold no other value but 0."""
     sizes = (
-        np.bincount(labels, minlength=count + 1)[1:]
+        np.bincount(labels, minlength=label_count + 1)[1:]
         for labels in (first[first == second], first.ravel(), second.ravel())
     )
     return dice_from_counts(*sizes)

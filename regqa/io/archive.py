@@ -11,13 +11,13 @@ from typing import IO, Any
 
 import numpy as np
 
+from regqa.core import limits
 from regqa.core.errors import NewerFormatError, RegqaError
 from regqa.core.messages import first_line
 from regqa.io.files import PathLike, atomic
 
 FORMAT_VERSIONS = {"forest": 1, "pair": 2, "loops": 2, "scan": 2, "loops part": 2}
 BEST_DEFLATE_RATIO = 1032
-MAX_ARCHIVE_BYTES = 32 << 30
 _DAMAGE = (
     OSError,
     EOFError,
@@ -45,7 +45,9 @@ def open_archive(path: PathLike, kind: str, only: Collection[str] | None = None)
             members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
             claimed = sum(member.file_size for member in members.values())
             require(claimed <= os.path.getsize(path) * BEST_DEFLATE_RATIO, "it claims more than it can hold")
-            require(claimed <= MAX_ARCHIVE_BYTES, f"it claims more than the limit of {MAX_ARCHIVE_BYTES >> 30} GB")
+            require(
+                claimed <= limits.ARCHIVE_BYTES, f"it claims more than the limit of {limits.ARCHIVE_BYTES >> 30} GB"
+            )
             header: dict[str, Any] = {
                 name: _read_member(archive, members[name]).item()
                 for name in ("kind", "format_version")

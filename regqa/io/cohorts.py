@@ -10,14 +10,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from regqa.core import limits
 from regqa.core.errors import RegqaError
 from regqa.io.files import PathLike, protect_inputs, read_text
 from regqa.io.images import stem
 from regqa.io.tables import read_table
 
-MAX_SCANS = 100_000
 PLAN_NAME = "plan.json"  # lies in the pairs folder beside the scans' folders, so no id may take it
-_MAX_ID_BYTES = 200
 _IMAGE_FOLDERS, _LABEL_FOLDERS = ["images", "imagestr", "imagests"], ["labels", "labelstr"]
 _OTHER_FORMATS = re.compile(r"\.(mhd|nhdr|hdr|mgz|mgh|mnc|dcm|png|jpe?g|tiff?|npy|npz|h5|zip|nii\.\w+)$", re.IGNORECASE)
 
@@ -98,8 +97,8 @@ class Cohort:
 def read_cohort(path: PathLike) -> Cohort:
     path = Path(path)
     cohort = _read_folder(path) if path.is_dir() else _read_listing(path)
-    if len(cohort.scans) > MAX_SCANS:
-        raise RegqaError(f"{path}: lists more than the limit of {MAX_SCANS:,} scans")
+    if len(cohort.scans) > limits.SCANS:
+        raise RegqaError(f"{path}: lists more than the limit of {limits.SCANS:,} scans")
     seen: dict[str, str] = {}
     for name in cohort.ids:
         folded = unicodedata.normalize("NFC", name).casefold()
@@ -113,11 +112,11 @@ def read_cohort(path: PathLike) -> Cohort:
         elif (
             re.search(r"^\.|[/\\\x00-\x1f\ud800-\udfff]", name)
             or folded == PLAN_NAME
-            or len(name.encode()) > _MAX_ID_BYTES
+            or len(name.encode()) > limits.ID_BYTES
         ):
             cohort.problems.append(
                 f"{path}: the id {name!r} cannot be a file name: it must not start with a dot, hold a slash or a "
-                f"control character, pass {_MAX_ID_BYTES} bytes or be {PLAN_NAME}"
+                f"control character, pass {limits.ID_BYTES} bytes or be {PLAN_NAME}"
             )
         seen.setdefault(folded, name)
     return cohort
@@ -147,7 +146,7 @@ def _read_listing(path: Path) -> Cohort:
             )
         except RegqaError as problem:
             cohort.problems.append(str(problem))
-        if len(cohort.scans) > MAX_SCANS:
+        if len(cohort.scans) > limits.SCANS:
             break
     return cohort
 

@@ -13,7 +13,7 @@ import SimpleITK as sitk
 from regqa.core.image import Grid
 from regqa.io import ants, elastix, greedy, niftyreg
 from regqa.io.files import file_fingerprint, fingerprint
-from regqa.io.images import blaming
+from regqa.io.images import errors_naming
 from regqa.io.itk_files import grid_of_field
 from regqa.io.itk_space import ItkSpace, are_one_grid
 from regqa.io.listing import Listed, Locate, chain, in_registration_order
@@ -54,7 +54,7 @@ class Listing:
 
     def space_of(self, scan: Path, storage: Storage) -> ItkSpace:
         """A scan as the tool that wrote the files reads it."""
-        with blaming(scan):
+        with errors_naming(scan):
             return niftyreg.space_of(storage) if self.is_niftyreg else ItkSpace.of(scan, storage)
 
     def read(self) -> Foreign:
@@ -72,7 +72,7 @@ class Listing:
         """Of the files, and of each way in which they are read other than plainly.
 
         A plain listing thus keeps its fingerprint from release to release. `spaces` gives the fixed and the moving
-        scan, and is called only where they have a say.
+        scan, and is called only where they matter.
         """
         contents = [file_fingerprint(path) for path in self.paths]
         exponents = [file.exponent for file in self.files]

@@ -7,7 +7,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from regqa.io.files import read_text
-from regqa.io.images import blaming, stem
+from regqa.io.images import errors_naming, stem
 from regqa.io.itk_files import inverse_of, read_field
 from regqa.io.listing import Listed, Locate
 from regqa.io.storage import RAS_TO_LPS
@@ -41,7 +41,7 @@ def read(file: Listed) -> sitk.Transform:
 
 def _read_matrix(path: Path) -> sitk.Transform:
     rows = [line.split() for line in read_text(path, 1 << 20).splitlines() if line.strip()]
-    with blaming(path):
+    with errors_naming(path):
         if len(rows) not in (3, 4) or any(len(row) != len(rows) for row in rows):
             raise ValueError("is not a greedy matrix, which has 3×3 or 4×4 numbers")
         signs = RAS_TO_LPS.diagonal()[: len(rows)]

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from nibabel.spatialimages import HeaderDataError
 
+from regqa.core import limits
 from regqa.core.errors import RegqaError
 from regqa.core.image import Grid, Image, bounding_region
 from regqa.core.messages import first_line
@@ -16,7 +17,6 @@ from regqa.io.files import PathLike
 from regqa.io.storage import Storage
 
 SUFFIXES = (*nifti.SUFFIXES, ".nrrd", ".mha")
-MAX_LABELS = 2_000
 _LABEL_ROUNDING = 0.02
 
 
@@ -26,7 +26,7 @@ def stem(path: Path) -> str | None:
 
 
 @contextmanager
-def blaming(path: PathLike) -> Iterator[None]:
+def errors_naming(path: PathLike) -> Iterator[None]:
     """Turn what goes wrong while decoding an image into one line that names the file."""
     try:
         yield
@@ -41,7 +41,7 @@ def blaming(path: PathLike) -> Iterator[None]:
 def read_stored(path: PathLike) -> tuple[np.ndarray, Storage]:
     """The voxels in the inside layout but the file's own type, and how the file stores them."""
     path = Path(path)
-    with blaming(path):
+    with errors_naming(path):
         path.stat()
         if nifti.is_nifti(path):
             stored, storage = nifti.read(path)
@@ -56,7 +56,7 @@ def read_stored(path: PathLike) -> tuple[np.ndarray, Storage]:
 
 def read_storage(path: PathLike) -> Storage:
     """Of a NIfTI file, from its header alone."""
-    with blaming(path):
+    with errors_naming(path):
         return nifti.storage_of(nifti.header_of(Path(path))) if nifti.is_nifti(Path(path)) else read_stored(path)[1]
 
 
@@ -102,8 +102,8 @@ def label_values(path: PathLike, labels: Image) -> np.ndarray:
     values = np.unique(labels.voxels[labels.voxels != 0])
     if not len(values):
         raise RegqaError(f"{path}: is empty: it has no label but 0")
-    if len(values) > MAX_LABELS:
-        raise RegqaError(f"{path}: has {len(values):,} different values; the limit is {MAX_LABELS:,} labels")
+    if len(values) > limits.LABELS:
+        raise RegqaError(f"{path}: has {len(values):,} different values; the limit is {limits.LABELS:,} labels")
     # Blur that was rounded to whole numbers leaves many values, most of them in specks along every axis.
     if len(values) > 8 and np.median(_solid_shares(labels, values).max(axis=0)) < 0.1:
         raise RegqaError(

@@ -12,7 +12,7 @@ from regqa.core.errors import RegqaError
 from regqa.core.image import Grid
 from regqa.io import nifti, niftyreg
 from regqa.io.files import PathLike, read_text
-from regqa.io.images import blaming, stem
+from regqa.io.images import errors_naming, stem
 from regqa.io.itk_images import itk_failure
 from regqa.io.itk_space import itk_geometry, itk_grid
 from regqa.io.storage import RAS_TO_LPS, Storage
@@ -20,7 +20,7 @@ from regqa.io.storage import RAS_TO_LPS, Storage
 
 @contextmanager
 def reading(path: Path, what: str) -> Iterator[None]:
-    with blaming(path), itk_failure(f"is not {what}"):
+    with errors_naming(path), itk_failure(f"is not {what}"):
         path.stat()
         yield
 

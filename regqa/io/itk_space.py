@@ -7,15 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from regqa.core.image import Grid, apply_matrix, box_corners
+from regqa.core.image import HEADER_ROUNDING, Grid, apply_matrix, box_corners
 from regqa.io import nifti
-from regqa.io.images import blaming
+from regqa.io.images import errors_naming
 from regqa.io.storage import RAS_TO_LPS, Storage
 
 # From regqa's millimetres to ITK's points, by dimension. A slice's coordinates are y and z here, and x and y there.
 TO_LPS = {2: RAS_TO_LPS @ np.eye(4)[[1, 2, 0, 3]], 3: RAS_TO_LPS}
 _LEAST_SHADOW = 0.01  # of a pixel's area, seen along z; less is an upright slice but for the header's rounding
-_ROUNDING = 0.25  # of a voxel, as `Grid.matches` allows
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +41,7 @@ class ItkSpace:
         is_upright_2d_file = len(storage.shape) < itk_dimension(storage)
         if not nifti.is_nifti(path) or is_upright_2d_file:
             return cls.stated(storage)
-        with blaming(path), itk_images.itk_failure("ITK cannot read it, so no ITK transform refers to it"):
+        with errors_naming(path), itk_images.itk_failure("ITK cannot read it, so no ITK transform refers to it"):
             return cls(storage, Storage(storage.shape, itk_images.nifti_affine(path)))
 
     @property
@@ -102,5 +101,5 @@ def are_one_grid(first: Grid, second: Grid) -> bool:
     return bool(
         sorted(first.shape) == sorted(second.shape)
         and (np.abs(steps).sum(axis=0)[wide] == 1).all()
-        and np.allclose([corners.min(axis=0), corners.max(axis=0) + 1], [(0, 0, 0), second.shape], atol=_ROUNDING)
+        and np.allclose([corners.min(axis=0), corners.max(axis=0) + 1], [(0, 0, 0), second.shape], atol=HEADER_ROUNDING)
     )

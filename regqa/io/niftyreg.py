@@ -9,7 +9,7 @@ import numpy as np
 from regqa.core.errors import RegqaError
 from regqa.core.image import Grid
 from regqa.io import nifti
-from regqa.io.images import blaming
+from regqa.io.images import errors_naming
 from regqa.io.itk_space import ItkSpace, seen_along_z
 from regqa.io.storage import RAS_TO_LPS, Storage
 
@@ -30,7 +30,7 @@ def is_transform(header: nib.Nifti1Header) -> bool:
 
 def wrote(path: Path) -> bool:
     """A damaged file is left for its reader to name."""
-    with suppress(RegqaError), blaming(path):
+    with suppress(RegqaError), errors_naming(path):
         return nifti.is_nifti(path) and is_transform(nifti.header_of(path))
     return False
 

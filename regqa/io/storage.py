@@ -10,9 +10,9 @@ import nibabel as nib
 import numpy as np
 from nibabel import orientations
 
+from regqa.core import limits
 from regqa.core.image import Grid
 
-MAX_VOXELS = 2_000_000_000
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
@@ -33,8 +33,8 @@ class Storage:
             raise ValueError(f"has shape {_times(self.shape)}: a time series or several channels, not one image")
         if min(self.shape, default=0) < 1 or sum(size > 1 for size in self.shape) < 2:
             raise ValueError(f"has shape {_times(self.shape)}, which is not a 2D or 3D image")
-        if math.prod(self.shape) > MAX_VOXELS:
-            raise ValueError(f"claims {_times(self.shape)} voxels; the limit is {MAX_VOXELS:,}")
+        if math.prod(self.shape) > limits.VOXELS:
+            raise ValueError(f"claims {_times(self.shape)} voxels; the limit is {limits.VOXELS:,}")
         axes = self.full_affine[:3, :3]
         if (
             not np.isfinite(self.full_affine).all()

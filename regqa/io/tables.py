@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from regqa.core import limits
 from regqa.core.errors import RegqaError
 from regqa.io.files import PathLike, read_text, write_text
 
-MAX_TABLE_BYTES = 1 << 30
 MAX_TITLE_ROWS = 100
 _SEPARATORS = ",;\t|"
 # Text that already starts with apostrophes gets one more, so that every cell reads back as itself.
@@ -56,7 +56,7 @@ class Row:
 
 def read_table(path: PathLike, required: Sequence[str]) -> Iterator[Row]:
     """The rows under the first line that names all the required columns."""
-    text = read_text(path, MAX_TABLE_BYTES)
+    text = read_text(path, limits.TABLE_BYTES)
     try:
         separator, header_row, columns = _find_header(path, text, required)
         reader = _reader(text, separator)

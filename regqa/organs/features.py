@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from regqa.core.compiled import f32, inlined, kernel
-from regqa.core.image import Grid, Image, apply_matrix, bounding_region, scale_and_shift
+from regqa.core.image import Grid, Image, apply_matrix, bounding_region, scale_and_shift, voxels_in
 from regqa.core.resample import box_mean, resize, sample_intensities
 from regqa.core.transform import trace
 from regqa.organs.hounsfield import HU_RANGE, TISSUE_HU, clipped_air
@@ -29,7 +29,7 @@ def coarsen(image: Image) -> Image:
 
 def upright_grid(corners: np.ndarray) -> Grid:
     low, high = corners.min(axis=0), corners.max(axis=0)
-    shape = np.floor((high - low) / SPACING + 0.5137).astype(int).clip(2)
+    shape = voxels_in(high - low, SPACING).clip(2)
     return Grid(tuple(shape.tolist()), scale_and_shift(SPACING, (low + high - (shape - 1) * SPACING) / 2))
 
 
@@ -128,7 +128,7 @@ def _probe(integrals: np.ndarray, voxels: np.ndarray, probes: np.ndarray) -> np.
 
 
 @kernel
-def descend(trees: tuple, integrals: np.ndarray, voxels: np.ndarray, probes: np.ndarray) -> np.ndarray:
+def find_leaves(trees: tuple, integrals: np.ndarray, voxels: np.ndarray, probes: np.ndarray) -> np.ndarray:
     """The leaf that each voxel reaches in each tree, computing only the features on its way.
 
     All voxels go down one level at a time, so that the CPU can work on several at once.

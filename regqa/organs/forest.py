@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regqa.organs.features import Appearance, descend
+from regqa.organs.features import Appearance, find_leaves
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class Trees:
         self, group: int, appearance: Appearance, voxels: np.ndarray, probes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each voxel's offset to the faces, and its variance within and between the trees' leaves."""
-        leaves = descend(
+        leaves = find_leaves(
             (self.roots[group], self.feature, self.threshold, self.link),
             appearance.integrals,
             np.ascontiguousarray(voxels),

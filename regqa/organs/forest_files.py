@@ -1,6 +1,7 @@
 """Forest files."""
 
-from dataclasses import fields
+from dataclasses import dataclass, fields
+from functools import cached_property
 from importlib import resources
 from pathlib import Path
 
@@ -25,6 +26,17 @@ _TYPES = {
 def forest_path(path: PathLike | None) -> Path:
     """The given forest, or the one that ships with regqa."""
     return Path(path) if path else Path(str(resources.files("regqa.organs") / "torso-forest.npz"))
+
+
+@dataclass(frozen=True)
+class ForestFile:
+    """A forest that is read only if a scan turns out to be CT."""
+
+    path: PathLike | None = None
+
+    @cached_property
+    def forest(self) -> Forest:
+        return read_forest(self.path)
 
 
 def write_forest(path: PathLike, forest: Forest) -> None:

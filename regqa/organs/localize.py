@@ -15,6 +15,8 @@ _WIDE_VOTERS = 800
 _FACE_VOTERS = 200
 _FACE_ROUNDS = 2
 _MIN_VOTERS = 30
+_WIDE_SHARE, _FACE_SHARE = 0.1, 0.2  # of the votes, the surest; the rest come from too far away
+_FIRST_PASS_WEIGHT = 0.3  # against the second at equal spread, since the second sees the face itself
 _STRANGEST = 2.3  # real torsos stay under 1.7 even with a leg missing, and heads pass 3.2
 
 
@@ -26,10 +28,10 @@ class NoOrgans(Exception):
 class Votes:
     faces: np.ndarray
     sd: np.ndarray
-    doubt: float  # mm: how far the first pass's votes scatter for the organs it is surest of
+    scatter: float  # mm: how far the first pass's votes scatter for the organs it is surest of
 
 
-def localize(image: Image, forest: Forest) -> Boxes:
+def find_organs(image: Image, forest: Forest) -> Boxes:
     """A box for every organ of the forest, in view or not."""
     if reason := why_not_hounsfield(image):
         raise NoOrgans(reason)
@@ -46,7 +48,7 @@ def localize(image: Image, forest: Forest) -> Boxes:
 
 def strangeness(appearance: Appearance, votes: Votes, forest: Forest) -> float:
     """About 1 for anatomy that the forest knows. A head or a limb both scatters the votes and is too thin."""
-    return votes.doubt / forest.usual_doubt * max(1, forest.usual_girth / max(appearance.girth, 1))
+    return votes.scatter / forest.usual_doubt * max(1, forest.usual_girth / max(appearance.girth, 1))
 
 
 def vote(appearance: Appearance, forest: Forest) -> Votes:
@@ -72,17 +74,17 @@ def _vote_on_organs(appearance: Appearance, forest: Forest) -> tuple[np.ndarray,
     faces, sd = np.empty((2, len(forest.organs), 6))
     for organ in range(len(forest.organs)):
         offsets, variances = forest.by_organ.predict(organ, appearance, voters, forest.wide_probes)
-        faces[organ], sd[organ] = _poll(positions + offsets, variances, share=0.1)
+        faces[organ], sd[organ] = _poll(positions + offsets, variances, _WIDE_SHARE)
     return faces, sd
 
 
 def _vote_on_face(
     appearance: Appearance, forest: Forest, organ: int, face: int, voters: np.ndarray, first: float, first_sd: float
 ) -> tuple[float, float]:
-    """A mixture of both passes: the first keeps its say where the second is unsure, or sees only part of the face."""
+    """Both passes, mixed: the first keeps its weight where the second is unsure, or sees only part of the face."""
     offsets, variances = forest.by_face.predict(organ * 6 + face, appearance, voters, forest.near_probes)
-    (near,), (near_sd,) = _poll(appearance.positions(voters)[:, [face // 2]] + offsets, variances, share=0.2)
-    trust = 1 / (1 + 0.3 * (near_sd / first_sd) ** 2 * (_FACE_VOTERS / len(voters)) ** 2)
+    (near,), (near_sd,) = _poll(appearance.positions(voters)[:, [face // 2]] + offsets, variances, _FACE_SHARE)
+    trust = 1 / (1 + _FIRST_PASS_WEIGHT * (near_sd / first_sd) ** 2 * (_FACE_VOTERS / len(voters)) ** 2)
     variance = trust * near_sd**2 + (1 - trust) * first_sd**2 + trust * (1 - trust) * (near - first) ** 2
     return trust * near + (1 - trust) * first, np.sqrt(variance)
 

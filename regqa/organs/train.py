@@ -43,7 +43,7 @@ class Training:
     wall_errors: np.ndarray  # mm for each organ on those scans, NaN where none shows it
 
 
-def train_forest(
+def grow_forest(
     organs: tuple[str, ...],
     examples: list[Example],
     seed: int = 0,
@@ -116,7 +116,7 @@ def _grow_organ(
     effort: Effort,
     rng: np.random.Generator,
 ) -> tuple[Trees, Trees]:
-    """Only scans that label the organ teach it, and a cut face teaches the second pass only if none is whole."""
+    """Only scans that label the organ are learnt from, and a cut face serves the second pass only if none is whole."""
     showing = [example for example in variations if np.isfinite(example.faces[organ, 0])]
     never_whole = np.all([example.cut[organ] for example in showing], axis=0)
     boost = min(3.0, len(variations) / len(showing)) * min(1.0, effort.most_variations / len(variations))
@@ -195,7 +195,7 @@ def _measure(forest: Forest, examples: list[Example], rng: np.random.Generator) 
             judged = (share_in_view(example.faces, view.grid) >= 0.75)[:, None] & ~example.cut
             errors.append(np.where(judged, np.abs(votes.faces - example.faces), np.nan))
             scores += (errors[-1] / votes.sd)[judged].tolist()
-            usual.append((votes.doubt, appearance.girth))
+            usual.append((votes.scatter, appearance.girth))
     findings = {}
     if usual:
         findings["usual_doubt"], findings["usual_girth"] = np.median(usual, axis=0).tolist()

@@ -15,7 +15,7 @@ from regqa.pipeline.segmentation import segment
 from regqa.pipeline.status import status
 from regqa.study.layout import Layout
 from regqa.study.plan import holds_imports
-from regqa.study.volume_tables import SEGMENT_TABLE
+from regqa.study.volume_tables import VOLUME_TABLE
 
 
 def run(
@@ -28,7 +28,7 @@ def run(
 ) -> Layout:
     """Do whatever is missing or stale. If some pairs fail, the rest is finished before `PairsFailed` is raised."""
     layout, failure = Layout(Path(output)), None
-    volumes = layout.segmentations / SEGMENT_TABLE
+    volumes = layout.segmentations / VOLUME_TABLE
     read_cohort(cohort).protect(
         [layout.loops, layout.dice, layout.selection, volumes, layout.report], [settings.forest]
     )

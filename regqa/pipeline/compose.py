@@ -25,7 +25,7 @@ from regqa.study.layout import Layout
 from regqa.study.loop_files import write_loops
 from regqa.study.loop_parts import Composition
 from regqa.study.measures import chunks, evidence_on, loops_through, sorted_loops
-from regqa.study.pair_folder import Registrations
+from regqa.study.pair_folder import CohortPairs
 from regqa.study.plan import check_loop_count, holds_imports
 from regqa.study.survey import survey_cohort
 
@@ -42,7 +42,7 @@ def compose_loops(
     started, output = time.time(), Path(output)
     with Workers(jobs) as workers:
         survey = survey_cohort(cohort, atlases, workers, pairs)
-        registrations = Registrations.open(survey, Path(pairs), verify=shard is None)
+        registrations = CohortPairs.open(survey, Path(pairs), verify=shard is None)
         survey.cohort.protect([output], registrations.folder.files_like(output))
         _check_loops(registrations)
         work = Composition.of(registrations, output)
@@ -63,7 +63,7 @@ def compose_loops(
 def compose_on_slurm(cohort: PathLike, layout: Layout, atlases: Collection[str] | None, slurm: Slurm) -> None:
     """Write all the parts, as Slurm jobs."""
     survey = survey_cohort(cohort, atlases, Workers(1), layout.pairs)
-    work = Composition.of(Registrations.open(survey, layout.pairs, verify=False), layout.loops)
+    work = Composition.of(CohortPairs.open(survey, layout.pairs, verify=False), layout.loops)
     if not work.is_joined():
         scans = len(survey.facts)
         count = slurm.jobs_for(loop_seconds(survey, work.study.registrations.folder.plan), scans)
@@ -112,7 +112,7 @@ def _join(work: Composition) -> LoopTable:
     return table
 
 
-def _check_loops(registrations: Registrations) -> None:
+def _check_loops(registrations: CohortPairs) -> None:
     survey, path = registrations.survey, registrations.folder.path
     ids, atlases = survey.cohort.ids, survey.cohort.atlases
     check_loop_count(path, len(atlases), sum(map(len, registrations.moving_of)), len(survey.labels))
@@ -126,7 +126,7 @@ def _check_loops(registrations: Registrations) -> None:
             log.warning("%s: %s", path, advice)
 
 
-def _some_loops(registrations: Registrations) -> Iterator[tuple[int, int, int]]:
+def _some_loops(registrations: CohortPairs) -> Iterator[tuple[int, int, int]]:
     for i in registrations.survey.cohort.atlases:
         for k in registrations.moving_of[i]:
             yield from ((i, j, k) for j in registrations.moving_of[k] if registrations.has(i, j))

@@ -8,16 +8,16 @@ from regqa.core.messages import log, some_of
 from regqa.io.files import PathLike, protect_inputs
 from regqa.quality import flags
 from regqa.quality.calibration import MIN_ATLASES
-from regqa.quality.estimation import Estimation, estimate_calibrated, estimate_from_loops
+from regqa.quality.estimation import PairEstimates, estimate_calibrated, estimate_from_loops
 from regqa.quality.flags import suspect_atlases
 from regqa.quality.loop_table import LoopTable
-from regqa.study.dice_tables import ALL, Estimate, Estimates, read_estimates, write_estimates, write_selection
+from regqa.study.dice_tables import ALL, DiceRow, DiceTable, read_dice_table, write_dice_table, write_selection
 from regqa.study.loop_files import read_loops
 
 _DECIMALS = 6
 
 
-def estimate_dice(loops: PathLike, output: PathLike, method: str = "calibrated", per_target: bool = False) -> Estimates:
+def estimate_dice(loops: PathLike, output: PathLike, method: str = "calibrated", per_target: bool = False) -> DiceTable:
     """Write the estimated Dice of every atlas on every target."""
     method = Method(method)
     protect_inputs([output], [loops])
@@ -29,49 +29,49 @@ def estimate_dice(loops: PathLike, output: PathLike, method: str = "calibrated",
         method = "opt-mul"
     if per_target and len(table.atlases) < 2:
         raise RegqaError(f"{loops}: --per-target closes loops through atlases alone, so it needs at least two")
-    estimation = (
+    estimates = (
         estimate_calibrated(table, per_target)
         if method == "calibrated"
         else estimate_from_loops(table, method, per_target)
     )
-    rows = _rows(table, estimation)
+    rows = _rows(table, estimates)
     if not rows:
         raise RegqaError(f"{loops}: no loop passes from an atlas to a target")
     if stray := table.labels[~table.common_labels].tolist():
         log.warning("only one atlas draws label %s, so it is left out of the mean", some_of([*map(str, stray)]))
     if method == "calibrated":
-        _warn_of_findings(table, estimation, rows)
+        _warn_of_findings(table, estimates, rows)
     if absent := sorted({table.ids[target] for target in table.targets} - {row.target for row in rows}):
         log.warning("no atlas reaches these scans in a loop, so they have no estimate: %s", some_of(absent))
-    estimates = Estimates(rows, table.fingerprint)
-    write_estimates(output, estimates)
-    return estimates
+    written = DiceTable(rows, table.fingerprint)
+    write_dice_table(output, written)
+    return written
 
 
-def select_atlas(dice: PathLike, output: PathLike, top: int = 1) -> list[tuple[int, Estimate]]:
+def select_atlas(dice: PathLike, output: PathLike, top: int = 1) -> list[tuple[int, DiceRow]]:
     """Write each target's best atlases by the mean over labels, with their ranks."""
     top = whole_number("top", top)
     protect_inputs([output], [dice])
-    targets = read_estimates(dice).by_target()
+    targets = read_dice_table(dice).by_target()
     ranked = [entry for labels in targets.values() for entry in enumerate(labels[ALL][:top], 1)]
     write_selection(output, ranked)
     return ranked
 
 
-def _rows(table: LoopTable, estimation: Estimation) -> list[Estimate]:
+def _rows(table: LoopTable, estimates: PairEstimates) -> list[DiceRow]:
     names = [*map(str, table.labels), ALL]
-    numbers = np.stack([estimation.dice, estimation.low, estimation.high], axis=-1).round(_DECIMALS) + 0.0
-    wanted = np.flatnonzero(np.isin(estimation.pairs[:, 1], table.targets) & np.isfinite(estimation.dice[:, -1]))
+    numbers = np.stack([estimates.dice, estimates.low, estimates.high], axis=-1).round(_DECIMALS) + 0.0
+    wanted = np.flatnonzero(np.isin(estimates.pairs[:, 1], table.targets) & np.isfinite(estimates.dice[:, -1]))
     return [
-        Estimate(table.ids[estimation.pairs[row, 0]], table.ids[estimation.pairs[row, 1]], name, dice, low, high, flag)
+        DiceRow(table.ids[estimates.pairs[row, 0]], table.ids[estimates.pairs[row, 1]], name, dice, low, high, flag)
         for row in wanted
-        for name, (dice, low, high), flag in zip(names, numbers[row].tolist(), estimation.flags[row], strict=True)
+        for name, (dice, low, high), flag in zip(names, numbers[row].tolist(), estimates.flags[row], strict=True)
     ]
 
 
-def _warn_of_findings(table: LoopTable, estimation: Estimation, rows: list[Estimate]) -> None:
+def _warn_of_findings(table: LoopTable, estimates: PairEstimates, rows: list[DiceRow]) -> None:
     if uncalibrated := [
-        str(label) for label, column in zip(table.labels, estimation.high.T, strict=False) if not (column > 0).any()
+        str(label) for label, column in zip(table.labels, estimates.high.T, strict=False) if not (column > 0).any()
     ]:
         log.warning(
             "too few atlases to calibrate label %s (it takes %d sound ones), "

@@ -17,7 +17,7 @@ from regqa.report.evaluation_plots import plot_scores
 from regqa.report.pictures import save_figure
 from regqa.study.experiment import Experiment, Split, score_split
 from regqa.study.loop_files import read_loops
-from regqa.study.pair_folder import Registrations
+from regqa.study.pair_folder import CohortPairs
 from regqa.study.survey import survey_cohort
 
 ATLAS_COUNTS = (3, 5, 10, 20)
@@ -68,7 +68,7 @@ def _prepare(cohort: PathLike, pairs: PathLike, loops: Path, jobs: int | None) -
     if len(survey.facts) < _FEWEST_SCANS:
         raise RegqaError(f"{cohort}: evaluation needs at least {_FEWEST_SCANS} scans")
     compose_loops(cohort, pairs, loops, jobs=jobs)
-    return Experiment.of(Registrations.open(survey, Path(pairs), verify=False), read_loops(loops))
+    return Experiment.of(CohortPairs.open(survey, Path(pairs), verify=False), read_loops(loops))
 
 
 def _mean(scores: np.ndarray) -> Score:

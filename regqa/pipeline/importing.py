@@ -10,7 +10,7 @@ from regqa.core.errors import RegqaError
 from regqa.core.messages import log
 from regqa.execution.workers import Failure, Workers
 from regqa.io.files import PathLike, fingerprint, protect_inputs, sweep_partial, write_text
-from regqa.io.images import blaming, read_scan
+from regqa.io.images import errors_naming, read_scan
 from regqa.io.itk_conversion import convert_transform
 from regqa.io.pairs import read_pair, write_pair
 from regqa.io.transform_tables import Entry, read_entries
@@ -99,7 +99,7 @@ def _import_one(work: _Import, entry: Entry) -> None:
         for name, scan in zip(names, scans, strict=True)
     ]
     foreign = listing.read()
-    with blaming(listing.paths[-1]):
+    with errors_naming(listing.paths[-1]):
         if foreign.ndim < fixed.storage.grid.ndim:
             raise ValueError("is a 2D transform, but the scans are 3D")
         check_direction(foreign, *sides)

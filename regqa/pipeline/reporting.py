@@ -16,13 +16,13 @@ from regqa.io.files import PathLike, write_text
 from regqa.io.images import read_image, read_labels
 from regqa.report.page import ShownScan, render_page
 from regqa.report.pictures import contour_picture
-from regqa.study.dice_tables import ALL, read_estimates
+from regqa.study.dice_tables import ALL, read_dice_table
 from regqa.study.layout import Layout
 from regqa.study.loop_files import read_loops
-from regqa.study.pair_folder import Registrations
+from regqa.study.pair_folder import CohortPairs
 from regqa.study.segment_folder import SegmentFolder
 from regqa.study.survey import Survey, survey_cohort
-from regqa.study.volume_tables import SEGMENT_TABLE
+from regqa.study.volume_tables import VOLUME_TABLE
 
 _FEWEST_PICTURES, _MOST_PICTURES = 12, 60
 
@@ -36,14 +36,14 @@ def report(
 ) -> Path:
     """Write the report on a folder laid out as `run` does it, by default into that folder."""
     layout = Layout(Path(folder))
-    output, volumes = Path(output or layout.report), layout.segmentations / SEGMENT_TABLE
+    output, volumes = Path(output or layout.report), layout.segmentations / VOLUME_TABLE
     for path, command in ((layout.loops, "compose-loops"), (layout.dice, "estimate-dice"), (volumes, "segment")):
         if not path.exists():
             raise RegqaError(f"{path}: is missing; write it with regqa {command}")
     with Workers(jobs) as workers:
         survey = survey_cohort(cohort, atlases, workers, layout.pairs)
         survey.cohort.protect([output], [layout.loops, layout.dice, layout.selection, volumes])
-        current = Registrations.open(survey, layout.pairs, verify=False).fingerprint
+        current = CohortPairs.open(survey, layout.pairs, verify=False).fingerprint
         table = read_loops(layout.loops)
         _require_current(layout.loops, table.fingerprint, current, "compose-loops")
         scans = _read_scans(layout, survey, current)
@@ -68,7 +68,7 @@ def _require_current(path: Path, made_from: str, current: str, command: str) -> 
 
 def _read_scans(layout: Layout, survey: Survey, current: str) -> list[ShownScan]:
     """Worst first: the flagged scans, then the rest, each by the estimated Dice of their worst label."""
-    estimates, folder = read_estimates(layout.dice), SegmentFolder(layout.segmentations)
+    estimates, folder = read_dice_table(layout.dice), SegmentFolder(layout.segmentations)
     _require_current(layout.dice, estimates.fingerprint, current, "estimate-dice")
     segments = folder.current_rows(estimates)
     if segments is None:

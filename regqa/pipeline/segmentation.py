@@ -20,12 +20,12 @@ from regqa.quality.calibration import MIN_ATLASES
 from regqa.quality.folds import split_into_folds
 from regqa.quality.fused_dice import AtlasEstimate, fusion_gains, judge_fused_label, usual_gains
 from regqa.quality.fusion import fuse
-from regqa.study.dice_tables import ALL, Estimate, Estimates, read_estimates
-from regqa.study.pair_folder import Registrations
+from regqa.study.dice_tables import ALL, DiceRow, DiceTable, read_dice_table
+from regqa.study.pair_folder import CohortPairs
 from regqa.study.registered import Study
 from regqa.study.segment_folder import RowsByTarget, SegmentFolder, checksum
 from regqa.study.survey import survey_cohort
-from regqa.study.volume_tables import SegmentRow, millilitres
+from regqa.study.volume_tables import VolumeRow, millilitres
 
 _FUSION_VERSION = 2
 _TRIAL_ATLASES = 12
@@ -36,7 +36,7 @@ class _Segmentation:
     study: Study
     folder: SegmentFolder
     fusion: Fusion
-    estimates: dict[str, dict[str, list[Estimate]]]  # by target and label, best first
+    estimates: dict[str, dict[str, list[DiceRow]]]  # by target and label, best first
     fingerprints: dict[str, str]  # of each target's estimates
     earlier: RowsByTarget
     folds: list[list[int]]  # of the atlases, if any of them is a target
@@ -51,7 +51,7 @@ class _Segmentation:
 
     def is_done(self, target: str) -> bool:
         rows, named = self.earlier.get(target, []), self.folder.file(target)
-        if len(rows) < self.study.labels or rows[-1].recipe != self.recipe(target) or not os.path.lexists(named):
+        if len(rows) < self.study.label_count or rows[-1].recipe != self.recipe(target) or not os.path.lexists(named):
             return False
         own = self.folder.own_file(rows)
         return own is not None and not (own == named and rows[0].edited)  # rows on an edit hold no estimates
@@ -69,19 +69,19 @@ def segment(
     fusion: str = "weighted",
     atlases: Collection[str] | None = None,
     jobs: int | None = None,
-) -> list[SegmentRow]:
+) -> list[VolumeRow]:
     """Write each target's labels and the table of volumes. What is up to date, or not regqa's, is left alone."""
     started, folder, fusion = time.time(), SegmentFolder(Path(output)), Fusion(fusion)
     with Workers(jobs) as workers:
         survey = survey_cohort(cohort, atlases, workers, pairs)
-        registrations = Registrations.open(survey, Path(pairs), verify=False)
+        registrations = CohortPairs.open(survey, Path(pairs), verify=False)
         estimates = _read_checked(dice, registrations)
         targets, listing, study = estimates.by_target(), survey.cohort, Study(registrations)
         listing.protect([*map(folder.file, targets), folder.table], [dice])
         folds = split_into_folds(
             listing.atlases if any(listing.scans[listing.places[name]].labels for name in targets) else []
         )
-        gains = np.ones((1 + len(folds), study.labels))
+        gains = np.ones((1 + len(folds), study.label_count))
         work = _Segmentation(
             study, folder, fusion, targets, estimates.target_fingerprints(), folder.recorded_rows(), folds, gains
         )
@@ -105,7 +105,7 @@ def segment(
     return listed
 
 
-def _delete_outdated(folder: SegmentFolder, former_targets: list[list[SegmentRow]], cohort: Cohort) -> None:
+def _delete_outdated(folder: SegmentFolder, former_targets: list[list[VolumeRow]], cohort: Cohort) -> None:
     """What regqa wrote for scans that are no longer targets would pass for current."""
     inputs = {path.resolve() for path in cohort.files()} if former_targets else set()
     for rows in former_targets:
@@ -113,8 +113,8 @@ def _delete_outdated(folder: SegmentFolder, former_targets: list[list[SegmentRow
             own.unlink()
 
 
-def _read_checked(path: PathLike, registrations: Registrations) -> Estimates:
-    survey, estimates = registrations.survey, read_estimates(path)
+def _read_checked(path: PathLike, registrations: CohortPairs) -> DiceTable:
+    survey, estimates = registrations.survey, read_dice_table(path)
     mend = "mend it with regqa compose-loops and then regqa estimate-dice"
     if estimates.fingerprint not in ("", registrations.fingerprint):
         raise RegqaError(f"{path}: is stale: it was made from other pairs, labels or --atlases; {mend}")
@@ -143,7 +143,7 @@ def _segment_all(work: _Segmentation, pending: list[str], workers: Workers) -> N
 def _gains_on_atlas(work: _Segmentation, atlas: int) -> np.ndarray:
     study = work.study
     target = study.target(atlas, study.registrations.survey.cohort.atlases)
-    return fusion_gains(target, study.truth(atlas), study.labels, work.fusion, work.folds)
+    return fusion_gains(target, study.truth(atlas), study.label_count, work.fusion, work.folds)
 
 
 def _segment_one(work: _Segmentation, target: str) -> None:
@@ -153,14 +153,14 @@ def _segment_one(work: _Segmentation, target: str) -> None:
     scores = {number: {places[row.atlas]: row.dice for row in rows} for number, rows in enumerate(by_label)}
     image, storage = read_scan(survey.cohort.scans[places[target]].image)
     scan = study.target(places[target], sorted(scores[0]), image)
-    fused = fuse(scan, study.labels, scores, work.fusion)
+    fused = fuse(scan, study.label_count, scores, work.fusion)
 
     values = np.append(0, survey.labels).astype(np.min_scalar_type(survey.labels.max()))[fused]
     write_image(staged := work.folder.staged_file(target), values, storage)
 
-    counts = np.bincount(fused[fused > 0], minlength=study.labels + 1)
+    counts = np.bincount(fused[fused > 0], minlength=study.label_count + 1)
     stamps = work.fingerprints[target], work.recipe(target), checksum(staged)
-    drawing = Counter(label for atlas in scan.atlases.values() for label in atlas.landmarks)
+    drawing = Counter(label for atlas in scan.atlases.values() for label in atlas.sample_points)
     ranks = {row.atlas: rank for rank, row in enumerate(estimates[ALL])}
     rows = []
     for number, value in enumerate(survey.labels.tolist(), 1):
@@ -173,5 +173,5 @@ def _segment_one(work: _Segmentation, target: str) -> None:
             (drawing[number], len(scan.atlases)),
         )
         volume = millilitres(counts[number], storage.voxel_volume)
-        rows.append(SegmentRow(target, value, "", volume, round(dice, 4), flag, *stamps))
+        rows.append(VolumeRow(target, value, "", volume, round(dice, 4), flag, *stamps))
     work.folder.publish(rows, work.earlier.get(target), places)

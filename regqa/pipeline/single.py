@@ -17,9 +17,9 @@ from regqa.io.itk_space import itk_dimension
 from regqa.io.itk_transforms import check_linear_output, is_laid_flat, read_linear, write_field, write_linear
 from regqa.io.pairs import Pair, read_pair, write_pair
 from regqa.io.storage import Storage
-from regqa.organs import localize as organs
-from regqa.organs.forest_files import forest_path, read_forest
+from regqa.organs.forest_files import ForestFile, forest_path, read_forest
 from regqa.organs.hounsfield import why_not_hounsfield
+from regqa.organs.localize import NoOrgans, find_organs
 from regqa.registration.backwards import is_backwards
 from regqa.registration.divergence import organ_maps
 from regqa.registration.prepared import PreparedScan, align, anatomy_note, common_organs, register_pair
@@ -40,8 +40,8 @@ def localize(
     check_image_output(maps)
     trees, (scan, storage) = read_forest(forest), read_scan(image)
     try:
-        boxes = organs.localize(scan, trees)
-    except organs.NoOrgans as reason:
+        boxes = find_organs(scan, trees)
+    except NoOrgans as reason:
         raise RegqaError(f"{image}: no organs can be placed in it: {reason}") from reason
     if plot:
         from regqa.report.pictures import plot_boxes  # matplotlib is slow to import
@@ -172,12 +172,12 @@ def _prepare_pair(
     boxes: list[PathLike | None],
     quiet: bool = False,
 ) -> list[PreparedScan]:
-    known = [
-        read_boxes(table) if table else why_not_hounsfield(image)
-        for table, (image, _) in zip(boxes, scans, strict=True)
+    if forest:
+        read_forest(forest)
+    trees = ForestFile(forest)
+    prepared = [
+        PreparedScan.of(*scan, read_boxes(table) if table else trees) for scan, table in zip(scans, boxes, strict=True)
     ]
-    trees = read_forest(forest) if forest or not all(known) else None
-    prepared = [PreparedScan.of(*scan, source or trees or "") for scan, source in zip(scans, known, strict=True)]
     if not quiet and not common_organs(*prepared):
         reasons = [
             f"{path}: {scan.why_no_boxes}" for path, scan in zip(paths, prepared, strict=True) if scan.why_no_boxes

@@ -9,10 +9,10 @@ from regqa.core.errors import RegqaError
 from regqa.execution.workers import Workers
 from regqa.io.cohorts import PLAN_NAME
 from regqa.io.files import PathLike
-from regqa.study.dice_tables import read_estimates
+from regqa.study.dice_tables import read_dice_table
 from regqa.study.layout import Layout
 from regqa.study.loop_files import read_loops
-from regqa.study.pair_folder import PairFolder, Registrations, State, changed_scans
+from regqa.study.pair_folder import CohortPairs, PairFolder, State, changed_scans
 from regqa.study.plan import Plan, holds_imports
 from regqa.study.segment_folder import SegmentFolder
 from regqa.study.survey import survey_cohort
@@ -46,7 +46,7 @@ def status(folder: PathLike, cohort: PathLike | None = None, atlases: Collection
     outputs, edited = {}, []
     if is_run:
         settled = not changed and set(states.values()) <= {State.DONE, State.FAILED}
-        current = Registrations.open(survey, path, verify=False).fingerprint if survey and settled else None
+        current = CohortPairs.open(survey, path, verify=False).fingerprint if survey and settled else None
         outputs = _output_states(layout, current, settled)
         folder_of_labels = SegmentFolder(layout.segmentations)
         edited = [name for name, rows in folder_of_labels.recorded_rows().items() if folder_of_labels.is_edited(rows)]
@@ -62,10 +62,10 @@ def _output_states(layout: Layout, current: str | None, settled: bool) -> dict[s
         return current in (None, read_loops(layout.loops).fingerprint)
 
     def estimates_are_current() -> bool:
-        return read_estimates(layout.dice).fingerprint == read_loops(layout.loops).fingerprint
+        return read_dice_table(layout.dice).fingerprint == read_loops(layout.loops).fingerprint
 
     def segmentations_are_current() -> bool:
-        rows = segmentations.current_rows(read_estimates(layout.dice))
+        rows = segmentations.current_rows(read_dice_table(layout.dice))
         return rows is not None and all(map(segmentations.is_described, rows.values()))
 
     def state(path: Path, source: State, is_current: Callable[[], bool]) -> State:

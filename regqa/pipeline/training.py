@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from regqa.core import limits
 from regqa.core.errors import RegqaError
 from regqa.core.image import Image
 from regqa.core.messages import log, some_of
@@ -20,8 +21,6 @@ from regqa.organs.features import MAX_EXTENT, coarsen
 from regqa.organs.forest_files import write_forest
 from regqa.organs.hounsfield import why_not_hounsfield
 from regqa.organs.known_boxes import boxes_of_labels
-
-MAX_ORGANS = 200
 
 
 @dataclass(frozen=True)
@@ -66,15 +65,15 @@ def train_forest(
     found = tuple(sorted({organ for _, known in read for organ in known}))
     if absent := sorted((sources.wanted or set()) - set(found)):
         raise RegqaError(f"{boxes or cohort}: no scan shows {some_of(absent)}")
-    if len(read) < 2 or len(found) > MAX_ORGANS:
+    if len(read) < 2 or len(found) > limits.ORGANS:
         raise RegqaError(
-            f"{boxes or cohort}: training takes two or more scans with organs, and up to {MAX_ORGANS} organs; "
+            f"{boxes or cohort}: training takes two or more scans with organs, and up to {limits.ORGANS} organs; "
             f"found {len(read)} and {len(found)}"
         )
     examples = [_example(coarse, known, found) for coarse, known in read]
     log.info("Learning %d organs from %d scans", len(found), len(examples))
     with progress("Growing trees", 2 * len(found)) as advance:
-        training = train.train_forest(found, examples, seed, workers.jobs, effort, advance)
+        training = train.grow_forest(found, examples, seed, workers.jobs, effort, advance)
     write_forest(output, training.forest)
     return training
 

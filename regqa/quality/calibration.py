@@ -10,10 +10,13 @@ from regqa.quality.loop_table import Evidence
 
 MIN_ATLASES = 3
 COVERAGE = 0.9
-# Weights that served four unlike cohorts. A handful of atlases can bend them a little, but not learn them anew.
-_PRIOR = {"soft_vote": 0.65, "hard_vote": 0.22, "correlation": 0.15, "confidence": 0.4, "loop_estimate": 0.05}
-_PRIOR_WORTH = 15  # atlases
-_NARROWEST = 0.004
+# Weights that served four unlike cohorts; scripts/refit_prior.py fits them to others. A handful of atlases can bend
+# them a little, but not learn them anew.
+PRIOR = {"soft_vote": 0.65, "hard_vote": 0.22, "correlation": 0.15, "confidence": 0.4, "loop_estimate": 0.05}
+_PRIOR_WEIGHT_IN_ATLASES = 15  # atlases
+_NARROWEST = 0.004  # half an interval; a few atlases can agree more closely by chance
+_LEAST_SPREAD = 0.02  # of a feature, so that one that hardly varies keeps its prior weight
+_GOOD_CORRELATION = 0.85  # of sound registrations, along a label's edge
 _ERRORLESS_DICE = (
     1.03  # an error's variance falls in a line towards this, which is past 1 as no label is drawn twice alike
 )
@@ -34,9 +37,7 @@ def calibrate(
 
     A label is calibrated if its true Dice is known on the `fewest` atlases.
     """
-    # A pair in no loop borrows the vote, which measures much the same thing.
-    loop_estimates = np.where(np.isfinite(loop_estimates), loop_estimates, evidence["hard_vote"])
-    features = np.stack([loop_estimates if name == "loop_estimate" else evidence[name] for name in _PRIOR], axis=-1)
+    features = features_of(evidence, loop_estimates)
     scans = evidence.pairs[:, 1]
     truth = np.where(usable & np.isfinite(features).all(axis=-1), evidence.true_dice, np.nan)
     known_on = np.array([len(np.unique(scans[np.isfinite(column)])) for column in truth.T])
@@ -64,9 +65,23 @@ def calibrate(
     return Calibrated(dice, margin)
 
 
+def features_of(evidence: Evidence, loop_estimates: np.ndarray) -> np.ndarray:
+    """By pair and label, in the order of `PRIOR`."""
+    # A pair in no loop borrows the vote, which measures much the same thing.
+    loop_estimates = np.where(np.isfinite(loop_estimates), loop_estimates, evidence["hard_vote"])
+    return np.stack([loop_estimates if name == "loop_estimate" else evidence[name] for name in PRIOR], axis=-1)
+
+
+def centred_samples(features: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Features and Dice wherever that is known, about their label's means, since each label has its own offset."""
+    known = np.isfinite(truth)
+    features = np.where(known[..., None], features, np.nan)
+    return (features - mean_present(features, axis=0))[known], (truth - mean_present(truth, axis=0))[known]
+
+
 def _uncalibrated(evidence: Evidence) -> np.ndarray:
     """Agreement with the vote, marked down where the grey fits badly: few atlases agree too easily."""
-    return evidence["soft_vote"] * (evidence["correlation"] / 0.85).clip(0, 1)
+    return evidence["soft_vote"] * (evidence["correlation"] / _GOOD_CORRELATION).clip(0, 1)
 
 
 def _with_mean(dice: np.ndarray, counted: np.ndarray) -> np.ndarray:
@@ -76,12 +91,10 @@ def _with_mean(dice: np.ndarray, counted: np.ndarray) -> np.ndarray:
 
 def _fit(features: np.ndarray, truth: np.ndarray, scans: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Ridge regression towards the prior weights, shared by all labels, with an offset for each label."""
-    known = np.isfinite(truth)
-    features = np.where(known[..., None], features, np.nan)
-    centred = (features - mean_present(features, axis=0))[known]
-    prior = np.array(list(_PRIOR.values()))
-    left = (truth - mean_present(truth, axis=0))[known] - centred @ prior
-    ridge = np.diag(centred.var(axis=0) + 0.02**2) * _PRIOR_WORTH / len(np.unique(scans))
+    centred, centred_truth = centred_samples(features, truth)
+    prior = np.array(list(PRIOR.values()))
+    left = centred_truth - centred @ prior
+    ridge = np.diag(centred.var(axis=0) + _LEAST_SPREAD**2) * _PRIOR_WEIGHT_IN_ATLASES / len(np.unique(scans))
     weights = prior + np.linalg.solve(centred.T @ centred / len(left) + ridge, centred.T @ left / len(left))
     # The median, because one atlas with odd labels must not move every estimate.
     estimates = wanted @ weights + quantile_present(truth - features @ weights, 0.5)

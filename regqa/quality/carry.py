@@ -14,26 +14,27 @@ from regqa.core.sampling import apply_columns, as_columns, cell_at, corner, is_i
 from regqa.core.transform import Transform, trace
 from regqa.registration.contrast import apply_curve, grey_curve, paired_greys
 
-_LANDMARKS = 400  # for each label
+_SAMPLE_POINTS = 400  # for each label
 _MARGIN = 4  # voxels around the carried labels
+_RELATIVE_MARGIN = 0.06  # of a label's size, since the sample points of a large one miss its tips
 
 
 @dataclass(frozen=True, eq=False)
 class Atlas:
     grey: Image
     labels: Image  # numbered from 1, and cut to where they are
-    landmarks: dict[int, np.ndarray]  # for each label that it draws, points spread through the label
+    sample_points: dict[int, np.ndarray]  # for each label that it draws, points spread through the label
 
     @classmethod
     def of(cls, grey: Image, labels: Image) -> Atlas:
         flat = labels.voxels.ravel()
         drawn = np.flatnonzero(flat)
         drawn = drawn[np.argsort(flat[drawn], kind="stable")]
-        rng, landmarks = np.random.default_rng(0), {}
+        rng, sample_points = np.random.default_rng(0), {}
         for voxels in np.split(drawn, np.flatnonzero(np.diff(flat[drawn])) + 1):
-            indices = np.column_stack(np.unravel_index(rng.choice(voxels, _LANDMARKS), labels.grid.shape))
-            landmarks[int(flat[voxels[0]])] = apply_matrix(labels.grid.affine, indices)
-        return cls(grey, labels, landmarks)
+            indices = np.column_stack(np.unravel_index(rng.choice(voxels, _SAMPLE_POINTS), labels.grid.shape))
+            sample_points[int(flat[voxels[0]])] = apply_matrix(labels.grid.affine, indices)
+        return cls(grey, labels, sample_points)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,15 +77,15 @@ def share_in_view(points: np.ndarray, grid: Grid) -> float:
     return float(((indices >= -1) & (indices <= grid.shape)).all(axis=1).mean())
 
 
-def region_around(clouds: list[np.ndarray], grid: Grid) -> tuple[slice, ...]:
-    """The part of a grid around the atlases' landmarks, leaving out atlases that land wholly somewhere else."""
-    indices = np.array([apply_matrix(grid.inverse, cloud) for cloud in clouds])
+def region_around(samples: list[np.ndarray], grid: Grid) -> tuple[slice, ...]:
+    """The part of a grid around the atlases' sample points, leaving out atlases that land wholly somewhere else."""
+    indices = np.array([apply_matrix(grid.inverse, points) for points in samples])
     lows, highs = indices.min(axis=1), indices.max(axis=1)
     centres = (lows + highs) / 2
     typical = np.linalg.norm(centres[:, None] - centres, axis=2).sum(axis=1).argmin()
     near = ((lows <= highs[typical] + _MARGIN) & (highs >= lows[typical] - _MARGIN)).all(axis=1)
     low, high = lows[near].min(axis=0), highs[near].max(axis=0)
-    margin = _MARGIN + 0.06 * (highs[typical] - lows[typical])
+    margin = _MARGIN + _RELATIVE_MARGIN * (highs[typical] - lows[typical])
     shape = np.array(grid.shape)
     starts = np.floor(low - margin).clip(0, (shape - 3).clip(0)).astype(int)
     stops = np.ceil(high + margin + 1).clip(np.minimum(starts + 3, shape), shape).astype(int)

@@ -16,7 +16,7 @@ _SHARED = -1  # in place of a scan: for all targets
 
 
 @dataclass(frozen=True, eq=False)
-class Estimation:
+class PairEstimates:
     """Arrays with a row for each pair, a column for each label and a last column for the mean over labels."""
 
     pairs: np.ndarray  # (p, 2): atlas and scan
@@ -53,7 +53,7 @@ def loop_estimates(
     return estimates
 
 
-def estimate_from_loops(table: LoopTable, method: str, per_target: bool = False) -> Estimation:
+def estimate_from_loops(table: LoopTable, method: str, per_target: bool = False) -> PairEstimates:
     pairs = np.array([(atlas, scan) for scan in table.targets for atlas in table.atlases if atlas != scan], int)
     pairs = pairs.reshape(-1, 2)
     dice = loop_estimates(table, pairs, method, per_target)
@@ -62,17 +62,17 @@ def estimate_from_loops(table: LoopTable, method: str, per_target: bool = False)
     dice = np.column_stack([dice, dice[:, table.common_labels].mean(axis=1)])
     reasons = _with_summary(np.where(lacking, flags.LACKS_LABEL, "").astype(object), table)
     unknown = np.full_like(dice, np.nan)
-    return Estimation(pairs, dice, unknown, unknown, reasons, unknown)
+    return PairEstimates(pairs, dice, unknown, unknown, reasons, unknown)
 
 
-def estimate_calibrated(table: LoopTable, per_target: bool = False, on_atlases: bool = False) -> Estimation:
+def estimate_calibrated(table: LoopTable, per_target: bool = False, on_atlases: bool = False) -> PairEstimates:
     """Estimates on the targets, or else `on_atlases`. An atlas's come from a calibration that never saw its labels."""
     if table.evidence is None:
         raise ValueError("the table holds no evidence")
     evidence = table.evidence
     suspect = flags.suspect_labels(evidence, table.atlases, len(table.ids))
     folds = split_into_folds(table.atlases)
-    if on_atlases or len(table.atlases) == len(table.ids):
+    if on_atlases or np.isin(table.targets, table.atlases).any():
         parts = [
             _calibrated(_without_fold(table, evidence, folds, at), per_target, suspect, fold)
             for at, fold in enumerate(folds)
@@ -83,7 +83,7 @@ def estimate_calibrated(table: LoopTable, per_target: bool = False, on_atlases: 
     rows = np.flatnonzero(np.isin(evidence.pairs[:, 1], pairs[:, 1]))
     order = np.lexsort(pairs.T)
     true_dice = evidence.true_dice[rows[np.lexsort(evidence.pairs[rows].T)]]
-    return Estimation(
+    return PairEstimates(
         pairs[order],
         dice[order],
         low[order],

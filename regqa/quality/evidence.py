@@ -19,14 +19,14 @@ from regqa.registration.contrast import local_correlation
 _BALLOT_VOXELS = 100_000
 
 
-def gather_evidence(target: Target, labels: int, folds: Sequence[Sequence[int]] = ()) -> np.ndarray:
+def gather_evidence(target: Target, label_count: int, folds: Sequence[Sequence[int]] = ()) -> np.ndarray:
     """`EVIDENCE` by atlas, electorate and label, and NaN where the atlas lacks the label.
 
     The first electorate is all of the target's atlases, and each of the others leaves out a fold.
     """
-    evidence = np.full((len(target.atlases), 1 + len(folds), labels, len(EVIDENCE)), np.nan, np.float32)
+    evidence = np.full((len(target.atlases), 1 + len(folds), label_count, len(EVIDENCE)), np.nan, np.float32)
     rows = {atlas: row for row, atlas in enumerate(target.atlases)}
-    for label in range(labels):
+    for label in range(label_count):
         if ballot := target.ballot(label + 1, _BALLOT_VOXELS):
             found = _judge(ballot, electorates(list(ballot.in_view), folds))
             values = np.stack(np.broadcast_arrays(*(found[name] for name in EVIDENCE)), axis=-1)
@@ -34,15 +34,17 @@ def gather_evidence(target: Target, labels: int, folds: Sequence[Sequence[int]] 
     return evidence
 
 
-def compare_labels(moving: Image, transform: Transform, truth: Image, count: int) -> tuple[np.ndarray, np.ndarray]:
+def compare_labels(
+    moving: Image, transform: Transform, truth: Image, label_count: int
+) -> tuple[np.ndarray, np.ndarray]:
     """The true Dice of each numbered label, with NaN for one that either map lacks, and its `counterparts`."""
     warped = warp_labels(moving, transform, truth.grid).voxels
     either = (warped > 0) | (truth.voxels > 0)
-    shared = np.bincount(warped[either] * (count + 1) + truth.voxels[either], minlength=(count + 1) ** 2)
-    shared = shared.reshape(count + 1, count + 1)
+    shared = np.bincount(warped[either] * (label_count + 1) + truth.voxels[either], minlength=(label_count + 1) ** 2)
+    shared = shared.reshape(label_count + 1, label_count + 1)
     carried, true = shared.sum(axis=1)[1:], shared.sum(axis=0)[1:]
     dice = np.nan_to_num(dice_from_counts(shared[1:, 1:], carried[:, None], true))
-    drawn = np.bincount(moving.voxels.ravel(), minlength=count + 1)[1:] > 0
+    drawn = np.bincount(moving.voxels.ravel(), minlength=label_count + 1)[1:] > 0
     return np.where(drawn & (true > 0), dice.diagonal(), np.nan), counterparts(dice, drawn, true > 0)
 
 

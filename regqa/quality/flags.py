@@ -18,7 +18,11 @@ ATLAS_FLAGS = (LACKS_LABEL, SUSPECT_ATLAS)  # about a row's atlas, not its targe
 
 _OUT_BELOW, _PARTLY_BELOW = 0.1, 0.8
 _DOUBTFUL_SHORTFALL = 0.27, 0.45  # on four real cohorts, sound scans stayed under 0.21 and ruined ones passed 0.65
-_USUAL_CORRELATION = 0.7  # of sound scans, when no atlas can play the target to show this cohort's own
+# Of sound scans, when no atlas can play the target to show this cohort's own.
+_USUAL_CORRELATION, _USUAL_LOOP_ESTIMATE = 0.7, 0.9
+# An atlas is suspect if it loses this much Dice, and this share of what the others lack: sound ones vary more where
+# registration is harder.
+_SUSPECT_LOSS, _SUSPECT_SHARE = 0.08, 0.65
 
 
 def is_about_few(flag: str) -> bool:
@@ -56,11 +60,14 @@ def soundness(table: LoopTable, evidence: Evidence, loop_estimates: np.ndarray) 
     def shortfall(values: np.ndarray, usual_alone: float) -> np.ndarray:
         each = np.where(judged, per_scan(evidence, values, scans, 0.5), np.nan)
         usual = np.nan_to_num(quantile_present(each[table.atlases], 0.5), nan=usual_alone)
-        # Summed before dividing, so that a label with faint edges has little say.
+        # Summed before dividing, so that a label with faint edges counts for little.
         lost, expected = np.nansum(usual - each, axis=1), (usual * np.isfinite(each)).sum(axis=1)
         return (lost / expected.clip(0.05)).clip(0)
 
-    correlation, loops = shortfall(evidence["correlation"], _USUAL_CORRELATION), shortfall(loop_estimates, 0.9)
+    correlation, loops = (
+        shortfall(evidence["correlation"], _USUAL_CORRELATION),
+        shortfall(loop_estimates, _USUAL_LOOP_ESTIMATE),
+    )
     # Loops also break through no fault of the scan, as when its partners show other parts of the body.
     return np.interp(correlation + np.minimum(loops / 2, correlation), _DOUBTFUL_SHORTFALL, (1, 0))
 
@@ -70,7 +77,7 @@ def suspect_labels(evidence: Evidence, atlases: np.ndarray, scans: int) -> np.nd
     overlap = per_scan(evidence, evidence.true_dice, scans, 0.75)
     usual = quantile_present(overlap[atlases], 0.5)
     enough = np.isfinite(overlap).sum(axis=0) >= 3
-    return enough & (usual - overlap > np.maximum(0.08, 0.65 * (1 - usual)).clip(max=usual / 2))
+    return enough & (usual - overlap > np.maximum(_SUSPECT_LOSS, _SUSPECT_SHARE * (1 - usual)).clip(max=usual / 2))
 
 
 def suspect_atlases(table: LoopTable) -> dict[str, list[int]]:

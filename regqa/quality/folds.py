@@ -1,4 +1,4 @@
-"""Groups of atlases that are held out together, so that none has a say in what is learnt for it."""
+"""Groups of atlases that are held out together, so that none has a part in what is learnt for it."""
 
 from collections.abc import Sequence
 

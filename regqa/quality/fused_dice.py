@@ -29,12 +29,12 @@ class AtlasEstimate(NamedTuple):
 
 
 def fusion_gains(
-    target: Target, truth: Image, labels: int, fusion: Fusion, folds: Sequence[Sequence[int]]
+    target: Target, truth: Image, label_count: int, fusion: Fusion, folds: Sequence[Sequence[int]]
 ) -> np.ndarray:
     """The fused Dice over the median atlas's, by electorate and label, on an atlas that plays the target."""
-    gains = np.full((1 + len(folds), labels), np.nan)
-    volumes = np.bincount(truth.voxels.ravel(), minlength=labels + 1) * truth.grid.voxel_volume
-    for label in range(1, labels + 1):
+    gains = np.full((1 + len(folds), label_count), np.nan)
+    volumes = np.bincount(truth.voxels.ravel(), minlength=label_count + 1) * truth.grid.voxel_volume
+    for label in range(1, label_count + 1):
         if volumes[label] and (ballot := target.ballot(label, _TRIAL_VOXELS)):
             grid, voting = ballot.grey.grid, electorates(list(ballot.in_view), folds)
             true = warp_labels(truth, Transform.from_matrix(np.eye(4), grid), grid).voxels == label

@@ -14,14 +14,14 @@ _BALLOT_VOXELS = 1_500_000
 Scores = dict[int, dict[int, float]]  # for each label, and under 0 for their mean: each atlas's estimated Dice
 
 
-def fuse(target: Target, labels: int, scores: Scores, fusion: Fusion) -> np.ndarray:
+def fuse(target: Target, label_count: int, scores: Scores, fusion: Fusion) -> np.ndarray:
     """The target's numbered labels, on its own grid."""
     if fusion is Fusion.BEST:
         return _best_atlas(target, scores[0])
     # Labels are voted on one at a time, each by the atlases that draw it. What is left over is background.
     fused = np.zeros(target.grid.shape, np.int32)
     highest, claimed = np.zeros((2, *target.grid.shape), np.float32)
-    for label in range(1, labels + 1):
+    for label in range(1, label_count + 1):
         if ballot := target.ballot(label, _BALLOT_VOXELS):
             region, grid = ballot.region, target.grid.cropped(ballot.region)
             dice = np.array([scores.get(label, scores[0]).get(atlas, 0.0) for atlas in ballot.in_view])
@@ -39,7 +39,7 @@ def _best_atlas(target: Target, scores: dict[int, float]) -> np.ndarray:
     fused, vacant, done = np.zeros(target.grid.shape, np.int32), np.ones(target.grid.shape, bool), set[int]()
     for index in sorted(target.atlases, key=lambda index: (-scores[index], list(scores).index(index))):
         atlas = target.atlases[index]
-        if (new := atlas.landmarks.keys() - done) or vacant.any():
+        if (new := atlas.sample_points.keys() - done) or vacant.any():
             warped = warp_labels(atlas.labels, target.load(index, target.index), target.grid).voxels
             taken = vacant | (fused == 0) & np.isin(warped, list(new))
             withheld = _withheld(target, warped)
@@ -53,7 +53,7 @@ def _withheld(target: Target, warped: np.ndarray) -> np.ndarray:
     """The voxels of an atlas's rare labels that the target does not show."""
     withheld = np.zeros(warped.shape, bool)
     for label in np.flatnonzero(np.bincount(warped.ravel()))[1:].tolist():
-        drawing = sum(label in atlas.landmarks for atlas in target.atlases.values())
+        drawing = sum(label in atlas.sample_points for atlas in target.atlases.values())
         if is_rare(drawing, len(target.atlases)) and (ballot := target.ballot(label, _BALLOT_VOXELS)):
             absent = warped == label
             absent[ballot.region] &= _bounds_on(ballot, target.grid.cropped(ballot.region))[1] < 0.5
@@ -66,9 +66,9 @@ def label_probabilities(ballot: Ballot, grid: Grid, fusion: Fusion, dice: np.nda
     target = ballot.target
     if fusion is Fusion.MAJORITY:
         votes = np.zeros((len(voting), *grid.shape), np.float32)
-        for index, say in zip(ballot.in_view, voting.T, strict=True):
+        for index, is_voting in zip(ballot.in_view, voting.T, strict=True):
             labels = warp_labels(target.atlases[index].labels, target.load(index, target.index), grid).voxels
-            votes[say > 0] += labels == ballot.label
+            votes[is_voting > 0] += labels == ballot.label
         probabilities = votes / voting.sum(axis=1).clip(1)[:, None, None, None]
     else:
         trust = dict(zip(ballot.in_view, trust_from(dice, voting).T, strict=True))

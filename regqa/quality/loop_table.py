@@ -1,5 +1,6 @@
 """The Dice of every loop, and the other evidence on each atlas's registration onto each scan."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -8,6 +9,11 @@ import numpy as np
 
 EVIDENCE = ("soft_vote", "hard_vote", "correlation", "confidence", "in_view")
 VOTES = ("soft_vote", "hard_vote", "confidence")  # the evidence that depends on other atlases' labels
+
+
+def targets_among(scans: int, atlases: Collection[int]) -> list[int]:
+    """The scans without labels. If there is none, every atlas plays the target."""
+    return sorted(set(range(scans)).difference(atlases) or atlases)
 
 
 class BetweenAtlases(NamedTuple):
@@ -49,9 +55,7 @@ class LoopTable:
 
     @property
     def targets(self) -> np.ndarray:
-        """The scans without labels. If there is none, every atlas plays the target."""
-        everyone = np.arange(len(self.ids))
-        return np.setdiff1d(everyone, self.atlases) if len(self.atlases) < len(everyone) else everyone
+        return np.array(targets_among(len(self.ids), self.atlases.tolist()))
 
     @property
     def atlas_rows(self) -> np.ndarray:

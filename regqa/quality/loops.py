@@ -32,7 +32,7 @@ class LoopStart:
     sizes: np.ndarray
 
     @classmethod
-    def of(cls, labels: Image, count: int) -> "LoopStart":
+    def of(cls, labels: Image, label_count: int) -> "LoopStart":
         region = bounding_region(labels.voxels > 0, 1)
         cut = labels.cropped(region)
         edges = np.zeros(np.add(cut.grid.shape, 1), np.int32)
@@ -40,7 +40,7 @@ class LoopStart:
             edges[1:, 1:, 1:] |= np.diff(cut.voxels, axis=axis, prepend=cut.voxels.take([0], axis)) != 0
         for axis in range(3):
             edges.cumsum(axis=axis, out=edges)
-        sizes = np.bincount(cut.voxels.ravel(), minlength=count + 1)[1:]
+        sizes = np.bincount(cut.voxels.ravel(), minlength=label_count + 1)[1:]
         return cls(labels.grid, cut, np.array([part.start for part in region]), edges, sizes)
 
 
@@ -145,10 +145,12 @@ def _judge_blocks(atlas: _Atlas, first: _FirstHop, hops: _OtherHops) -> np.ndarr
 
 
 @kernel
-def _count_voxels(atlas: _Atlas, first: _FirstHop, hops: _OtherHops, verdicts: np.ndarray, labels: int) -> np.ndarray:
+def _count_voxels(
+    atlas: _Atlas, first: _FirstHop, hops: _OtherHops, verdicts: np.ndarray, label_count: int
+) -> np.ndarray:
     """For each loop and label, the voxels that come back with the label, and those of them that also had it."""
     side, shape, flat = atlas.side, atlas.labels.shape, atlas.labels.reshape(-1)
-    counts = np.zeros((2, verdicts.shape[3], labels + 1), np.int64)
+    counts = np.zeros((2, verdicts.shape[3], label_count + 1), np.int64)
     points, landed = np.empty((2, side**3, 4), np.float32)
     own = np.empty(side**3, np.int32)
     for a, b, c in np.ndindex(verdicts.shape[:3]):

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 _CHUNK = 1 << 15
+_RELATIVE_RESIDUAL, _RESIDUAL = 1e-11, 1e-12  # past these, rounding would push a solution along the null space
 
 
 class LoopSystem(ABC):
@@ -88,7 +89,7 @@ class SparseSystem(LoopSystem):
     """Any set of loops."""
 
     def __init__(self, scans: int, loops: np.ndarray, values: np.ndarray) -> None:
-        from scipy import sparse  # slow to import, and complete systems never need it
+        from scipy import sparse  # slow to import
 
         self.scans = scans
         self.keys, legs = np.unique(_leg_keys(loops, scans).ravel(), return_inverse=True)
@@ -114,26 +115,12 @@ class SparseSystem(LoopSystem):
         return self._incidence.T @ self._incidence
 
 
-def conjugate_gradients(
-    product: Callable[[np.ndarray], np.ndarray], right_side: np.ndarray, floor: float = 1e-12
-) -> np.ndarray:
-    """Solve a consistent semi-definite system. Started at zero, the iterates lead to the solution of least norm.
+def conjugate_gradients(product: Callable[[np.ndarray], np.ndarray], right_side: np.ndarray) -> np.ndarray:
+    """Solve a consistent semi-definite system. Started at zero, the iterates lead to the solution of least norm."""
+    from scipy.sparse.linalg import LinearOperator, cg  # slow to import
 
-    It stops at a residual of `floor`, before rounding can push it along the null space.
-    """
-    solution, residual = np.zeros_like(right_side), right_side.copy()
-    direction, size = residual.copy(), residual @ residual
-    enough = max(size * 1e-22, floor**2)
-    for _ in range(10 * len(right_side)):
-        if size <= enough:
-            break
-        image = product(direction)
-        length = size / (direction @ image)
-        solution += length * direction
-        residual -= length * image
-        size, previous = residual @ residual, size
-        direction = residual + size / previous * direction
-    return solution
+    matrix = LinearOperator((len(right_side),) * 2, product, dtype=float)
+    return cg(matrix, right_side, rtol=_RELATIVE_RESIDUAL, atol=_RESIDUAL)[0]
 
 
 def _leg_keys(loops: np.ndarray, scans: int) -> np.ndarray:

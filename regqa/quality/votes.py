@@ -15,7 +15,9 @@ from regqa.quality.carry import Atlas, Carried, carry, points_in_target, region_
 
 TWO_HOP_PATHS = 32  # for each target, so that the cost of a vote does not grow with the cohort
 _NOISE = np.float32(3e-3)  # squared grey difference below which patches count as alike
-_UNCOVERED = np.float32(0.01)
+_UNCOVERED = np.float32(0.01)  # the weight of a vote from beyond its atlas's view, which decides only if all are
+_TRUST_POWER = 4  # an atlas a sixth worse than the best counts half
+_LEAST_TRUST = 1e-4  # so that atlases that all fail still give a vote
 
 
 @dataclass
@@ -26,10 +28,10 @@ class Tally:
 
     def add(self, other: Tally, trust: np.ndarray | None = None) -> None:
         """With a `trust` for each of several electorates, the tally gains a first axis for them."""
-        say = np.ones((), np.float32) if trust is None else trust[:, None, None, None]
-        self.votes = self.votes + say * other.votes
-        self.weight = self.weight + say * other.weight
-        self.covered = self.covered | other.covered & (say > 0)
+        factor = np.ones((), np.float32) if trust is None else trust[:, None, None, None]
+        self.votes = self.votes + factor * other.votes
+        self.weight = self.weight + factor * other.weight
+        self.covered = self.covered | other.covered & (factor > 0)
 
     @property
     def probability(self) -> np.ndarray:
@@ -48,27 +50,31 @@ class Target:
     load: Callable[[int, int], Transform]  # from (moving, fixed)
 
     @cached_property
-    def _clouds(self) -> dict[int, dict[int, np.ndarray]]:
-        """For each label and atlas, the atlas's landmarks in this scan."""
-        clouds: dict[int, dict[int, np.ndarray]] = {}
+    def _landed_samples(self) -> dict[int, dict[int, np.ndarray]]:
+        """For each label and atlas, the atlas's sample points in this scan."""
+        samples: dict[int, dict[int, np.ndarray]] = {}
         for index, atlas in self.atlases.items():
-            landed = points_in_target(self.load(index, self.index), np.array(list(atlas.landmarks.values())))
-            for label, cloud in zip(atlas.landmarks, landed, strict=True):
-                clouds.setdefault(label, {})[index] = cloud
-        return clouds
+            landed = points_in_target(self.load(index, self.index), np.array(list(atlas.sample_points.values())))
+            for label, points in zip(atlas.sample_points, landed, strict=True):
+                samples.setdefault(label, {})[index] = points
+        return samples
 
     def ballot(self, label: int, most_voxels: int) -> Ballot | None:
         """None if no atlas at hand draws the label."""
-        if label not in self._clouds:
+        if label not in self._landed_samples:
             return None
-        clouds = self._clouds[label]
-        region = region_around(list(clouds.values()), self.grid)
+        samples = self._landed_samples[label]
+        region = region_around(list(samples.values()), self.grid)
         grid = self.grid.cropped(region)
         if grid.size > most_voxels:
             grid = grid.with_spacing(grid.mean_spacing * (grid.size / most_voxels) ** (1 / grid.ndim))
         grey = Image(sample_intensities(self.grey.voxels, trace(grid, [], self.grey.grid)), grid)
         return Ballot(
-            self, label, region, grey, {index: share_in_view(cloud, self.grey.grid) for index, cloud in clouds.items()}
+            self,
+            label,
+            region,
+            grey,
+            {index: share_in_view(points, self.grey.grid) for index, points in samples.items()},
         )
 
 
@@ -105,26 +111,28 @@ class Ballot:
         """One path's vote. With `search` it also votes from one voxel to each side, which mends small slips."""
         grey = self.grey.voxels
         levelled = carried.grey + box_mean(grey - carried.grey, 3)  # a bias field must not count as a mismatch
-        say = np.where(carried.covered, np.float32(1), _UNCOVERED)
+        cover_weight = np.where(carried.covered, np.float32(1), _UNCOVERED)
         tally = Tally(covered=carried.covered)
         for axis, step in [(0, 0)] + [
             (axis, step) for axis in range(3)[self.grey.grid.axes] for step in (-1, 1) if search
         ]:
             match = _NOISE / (box_mean((grey - _shifted(levelled, axis, step)) ** 2, 1) + _NOISE)
-            weight = box_mean(match * match * match, 1).clip(1e-9) * say * np.float32(0.5 if step else 1)
+            weight = box_mean(match * match * match, 1).clip(1e-9) * cover_weight * np.float32(0.5 if step else 1)
             tally.add(Tally(weight * _shifted(carried.share, axis, step), weight))
         return tally
 
 
 def joint_probability(direct: Tally, two_hop: Tally) -> np.ndarray:
-    """Direct votes are sharper, and two-hop votes get round a registration that failed. Each has half the say."""
+    """Direct votes are sharper, and two-hop votes get round a registration that failed. Each has half the weight."""
     return np.where(two_hop.covered, (direct.probability + two_hop.probability) / 2, direct.probability)
 
 
 def trust_from(dice: np.ndarray, electorates: np.ndarray) -> np.ndarray:
     """For each electorate and atlas: near 1 for a Dice that is nearly the best, near 0 for a failure, 0 if left out."""
     dice = dice.clip(0) * electorates
-    return (((dice / dice.max(axis=1, keepdims=True).clip(1e-3)) ** 4 + 1e-4) * electorates).astype(np.float32)
+    return (((dice / dice.max(axis=1, keepdims=True).clip(1e-3)) ** _TRUST_POWER + _LEAST_TRUST) * electorates).astype(
+        np.float32
+    )
 
 
 def choose_two_hop_paths(

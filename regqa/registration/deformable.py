@@ -25,7 +25,7 @@ _VOXELS_PER_NODE = np.float32(2)
 _LEVELS_WITH_GREY = 2  # on coarser ones the scans lie too far apart to learn how their greys relate
 
 
-def register_deformable(fixed: Pyramid, moving: Pyramid, linear: np.ndarray) -> Transform:
+def fit_deformable(fixed: Pyramid, moving: Pyramid, linear: np.ndarray) -> Transform:
     """Bend a linear alignment. Each pass warps the moving image anew and solves for what is left."""
     transform = Transform.from_matrix(linear, fixed.finest.grid)
     coarsest = len(fixed.levels) - 1

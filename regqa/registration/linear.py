@@ -15,11 +15,15 @@ from regqa.registration.optimisers import OPTIMISERS, Motions, Term, descend, to
 
 _STEPS, _BATCH = 30, 1024
 _SEARCH_STARTS, _SEARCH_STEPS, _SEARCH_BATCH = 3, 10, 512
+# Coarsest voxels between the translations that are tried: within the reach of a descent, and odd enough that round
+# extents do not sit on a tie.
+_SEARCH_STRIDE = 1.37
+_SAME_BODY_GAIN = 1.5  # the factor by which MI must rise when the organs let go
 _SAME_BODY = 0.8  # nats of MI that two people's torsos do not reach
 _BODIES_DIFFER = 10.0  # mm by which a face strays between people, however well it is found
 
 
-def register_linear(energy: Energy, model: str = "affine", optimizer: str = "sgd") -> np.ndarray:
+def fit_linear(energy: Energy, model: str = "affine", optimizer: str = "sgd") -> np.ndarray:
     """The 4×4 matrix from fixed to moving points."""
     model, optimizer = Model(model), Optimizer(optimizer)
     centre = energy.fixed.finest.grid.centre
@@ -29,7 +33,9 @@ def register_linear(energy: Energy, model: str = "affine", optimizer: str = "sgd
         # Boxes cannot turn. Two scans of one body match so much better than two people do that MI may overrule them.
         free = _minimise(replace(energy, organs=None), [matrix], model, "sgd")
         information: list[Term] = [energy.information(0)]
-        if -total_energy(information, free, POOL) > max(-1.5 * total_energy(information, matrix, POOL), _SAME_BODY):
+        if -total_energy(information, free, POOL) > max(
+            -_SAME_BODY_GAIN * total_energy(information, matrix, POOL), _SAME_BODY
+        ):
             matrix = free
     return (matrix @ energy.centring).round(MATRIX_DECIMALS)
 
@@ -71,7 +77,7 @@ def _search_shifts(energy: Energy) -> list[np.ndarray]:
     coarsest = len(energy.fixed.levels) - 1
     fixed, moving = energy.fixed.levels[coarsest].grid, energy.moving.finest.grid
     span = np.abs(fixed.extent - moving.extent) / 2 + np.minimum(fixed.extent, moving.extent) / 4
-    counts = np.where(np.array(fixed.shape) > 1, (span / fixed.mean_spacing / 1.37).astype(int).clip(1, 8), 0)
+    counts = np.where(np.array(fixed.shape) > 1, (span / fixed.mean_spacing / _SEARCH_STRIDE).astype(int).clip(1, 8), 0)
     stride = span / counts.clip(1)
     shifts = np.array(list(itertools.product(*(range(-count, count + 1) for count in counts)))) * stride
     information, centred = energy.information(coarsest), scale_and_shift(shift=moving.centre)

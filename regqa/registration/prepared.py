@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from regqa.core.boxes import Boxes
-from regqa.core.errors import RegqaError
-from regqa.core.image import Grid, Image
+from regqa.core.image import Image
 from regqa.core.transform import Transform
-from regqa.io.archive import open_archive, write_archive
 from regqa.io.pairs import Pair, as_stored, voxel_fingerprint
 from regqa.io.storage import Storage
-from regqa.organs.forest import Forest
-from regqa.organs.localize import NoOrgans, localize
-from regqa.registration.deformable import register_deformable, similarity
+from regqa.organs.forest_files import ForestFile
+from regqa.organs.hounsfield import why_not_hounsfield
+from regqa.organs.localize import NoOrgans, find_organs
+from regqa.registration.deformable import fit_deformable, similarity
 from regqa.registration.energy import Energy
 from regqa.registration.folding import unfolded_share
-from regqa.registration.linear import register_linear, share_anatomy
-from regqa.registration.pyramid import GREY_LEVELS, Pyramid, build_pyramid, pyramid_from_grey
+from regqa.registration.linear import fit_linear, share_anatomy
+from regqa.registration.pyramid import Pyramid, build_pyramid
 
 NO_COMMON_ANATOMY = "the scans have no anatomy in common"
 
@@ -34,60 +32,17 @@ class PreparedScan:
     why_no_boxes: str = ""
 
     @classmethod
-    def of(cls, image: Image, storage: Storage, organs: Forest | Boxes | str) -> PreparedScan:
+    def of(cls, image: Image, storage: Storage, organs: ForestFile | Boxes | str) -> PreparedScan:
         """`organs` is a forest to find them with, their boxes, or the reason to go without."""
-        if isinstance(organs, Forest):
+        if isinstance(organs, ForestFile):
             try:
-                organs = localize(image, organs)
+                organs = why_not_hounsfield(image) or find_organs(image, organs.forest)
             except NoOrgans as reason:
                 organs = str(reason)
         elif isinstance(organs, Boxes) and image.grid.ndim == 2:
             organs = "it is a 2D image"
         scan = build_pyramid(image), storage, voxel_fingerprint(image)
         return cls(*scan, None, organs) if isinstance(organs, str) else cls(*scan, organs)
-
-    def write(self, path: Path, key: str) -> None:
-        finest, boxes = self.pyramid.finest, self.boxes
-        write_archive(
-            path,
-            "scan",
-            key=key,
-            grey=np.rint(finest.voxels * GREY_LEVELS).astype(np.uint16),
-            affine=finest.grid.affine,
-            background=self.pyramid.background,
-            stored_shape=self.storage.shape,
-            stored_affine=self.storage.affine,
-            voxels=self.voxels,
-            why_no_boxes=self.why_no_boxes,
-            **(
-                {"organs": boxes.organs, "faces": boxes.faces, "sd": boxes.sd, "in_view": boxes.in_view}
-                if boxes
-                else {}
-            ),
-        )
-
-    @classmethod
-    def read(cls, path: Path, key: str) -> PreparedScan:
-        with open_archive(path, "scan") as arrays:
-            if str(arrays["key"]) != key:
-                raise RegqaError(
-                    f"{path}: was made from other inputs; is another run using this folder with other settings?"
-                )
-            pyramid = pyramid_from_grey(
-                Image(arrays["grey"], Grid(arrays["grey"].shape, arrays["affine"])), float(arrays["background"])
-            )
-            boxes = (
-                Boxes(tuple(arrays["organs"].tolist()), arrays["faces"], arrays["sd"], arrays["in_view"])
-                if "organs" in arrays
-                else None
-            )
-            return cls(
-                pyramid,
-                Storage(tuple(arrays["stored_shape"].tolist()), arrays["stored_affine"]),
-                str(arrays["voxels"]),
-                boxes,
-                str(arrays["why_no_boxes"]),
-            )
 
 
 def common_organs(fixed: PreparedScan, moving: PreparedScan) -> tuple[Boxes, Boxes] | None:
@@ -111,14 +66,14 @@ def align(fixed: PreparedScan, moving: PreparedScan, model: str = "affine", opti
     energy = Energy(
         fixed.pyramid, moving.pyramid, common_organs(fixed, moving), use_information=not anatomy_note(fixed, moving)
     )
-    return register_linear(energy, model, optimizer)
+    return fit_linear(energy, model, optimizer)
 
 
 def register_pair(
     fixed: PreparedScan, moving: PreparedScan, fingerprint: str, linear: np.ndarray | None = None
 ) -> Pair:
     linear = align(fixed, moving) if linear is None else linear
-    return measured_pair(fixed, moving, register_deformable(fixed.pyramid, moving.pyramid, linear), fingerprint)
+    return measured_pair(fixed, moving, fit_deformable(fixed.pyramid, moving.pyramid, linear), fingerprint)
 
 
 def measured_pair(fixed: PreparedScan, moving: PreparedScan, transform: Transform, fingerprint: str) -> Pair:

@@ -16,9 +16,9 @@ from regqa.quality.loop_table import LoopTable
 from regqa.quality.next_labels import suggest_labels
 from regqa.quality.scoring import Score, score
 from regqa.report.pictures import colour_of
-from regqa.study.dice_tables import Estimate
+from regqa.study.dice_tables import DiceRow
 from regqa.study.survey import Survey
-from regqa.study.volume_tables import SegmentRow
+from regqa.study.volume_tables import VolumeRow
 
 _MOST_POINTS = 2000
 _MOST_CELLS = 40_000
@@ -32,11 +32,11 @@ class ShownScan:
 
     id: str
     place: int
-    segments: list[SegmentRow]
-    atlases: list[Estimate]  # best first
+    segments: list[VolumeRow]
+    atlases: list[DiceRow]  # best first
 
     @property
-    def judged(self) -> list[SegmentRow]:
+    def judged(self) -> list[VolumeRow]:
         """The labels in view that have an estimate. An edited label has none, nor has a rare one that is absent."""
         estimated = [row for row in self.segments if not math.isnan(row.dice)]
         return [row for row in estimated if not row.flag.startswith(flags.OUT_OF_VIEW)] or estimated or self.segments
@@ -50,7 +50,7 @@ class ShownScan:
         return {row.atlas: row.dice for row in self.atlases}
 
     @property
-    def worst(self) -> SegmentRow:
+    def worst(self) -> VolumeRow:
         return min(self.judged, key=lambda row: row.dice)
 
     @property
@@ -109,16 +109,16 @@ def _template() -> jinja2.Template:
 def _held_out(table: LoopTable) -> _HeldOut | None:
     if table.evidence is None or len(table.atlases) < 2:
         return None
-    estimation = estimate_calibrated(table, on_atlases=True)
-    known = np.flatnonzero(np.isfinite(estimation.true_dice[:, -1]))
+    estimates = estimate_calibrated(table, on_atlases=True)
+    known = np.flatnonzero(np.isfinite(estimates.true_dice[:, -1]))
     if len(known) < 2:
         return None
     true, dice, low, high = (
-        array[known, -1] for array in (estimation.true_dice, estimation.dice, estimation.low, estimation.high)
+        array[known, -1] for array in (estimates.true_dice, estimates.dice, estimates.low, estimates.high)
     )
     points = [
         (table.ids[atlas], table.ids[scan], x, y)
-        for (atlas, scan), x, y in zip(estimation.pairs[known].tolist(), true.tolist(), dice.tolist(), strict=True)
+        for (atlas, scan), x, y in zip(estimates.pairs[known].tolist(), true.tolist(), dice.tolist(), strict=True)
     ]
     scores = score(true[None], dice[None], low[None], high[None])
     return _HeldOut(points[:: len(points) // _MOST_POINTS + 1], len(points), scores, _floor([*true, *dice]))

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import namedtuple
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,7 +15,7 @@ ALL = "all"  # in the label column: the mean over labels
 _SURELY_PERCENT = 2.0  # the unbounded loop methods may pass 1 a little
 
 
-class Estimate(NamedTuple):
+class DiceRow(NamedTuple):
     atlas: str
     target: str
     label: str
@@ -24,28 +25,37 @@ class Estimate(NamedTuple):
     flag: str
 
 
+# A row as it enters the fingerprints in volumes.csv, which is by these names and so must never change.
+_Hashed = namedtuple("Estimate", "atlas target label dice low high flag")  # type: ignore[name-match]
+
+
 @dataclass(frozen=True)
-class Estimates:
-    rows: list[Estimate]
+class DiceTable:
+    rows: list[DiceRow]
     fingerprint: str  # of the loops behind them, or empty in a table made elsewhere
 
-    def by_target(self) -> dict[str, dict[str, list[Estimate]]]:
+    def by_target(self) -> dict[str, dict[str, list[DiceRow]]]:
         """For each target and label the atlases' rows, best first. Ties go to the atlas that sorts first."""
-        grouped: dict[str, dict[str, list[Estimate]]] = {row.target: {} for row in self.rows}
+        grouped: dict[str, dict[str, list[DiceRow]]] = {row.target: {} for row in self.rows}
         for row in sorted(self.rows, key=lambda row: (-row.dice, row.atlas)):
             grouped[row.target].setdefault(row.label, []).append(row)
         return grouped
 
     def target_fingerprints(self) -> dict[str, str]:
-        return {target: short_fingerprint(self.fingerprint, rows) for target, rows in self.by_target().items()}
+        return {
+            target: short_fingerprint(
+                self.fingerprint, {label: [_Hashed(*row) for row in rows] for label, rows in own.items()}
+            )
+            for target, own in self.by_target().items()
+        }
 
 
-def write_estimates(path: PathLike, estimates: Estimates) -> None:
-    write_table(path, (*Estimate._fields, "fingerprint"), ((*row, estimates.fingerprint) for row in estimates.rows))
+def write_dice_table(path: PathLike, estimates: DiceTable) -> None:
+    write_table(path, (*DiceRow._fields, "fingerprint"), ((*row, estimates.fingerprint) for row in estimates.rows))
 
 
-def read_estimates(path: PathLike) -> Estimates:
-    rows: dict[tuple[str, str, str], Estimate] = {}
+def read_dice_table(path: PathLike) -> DiceTable:
+    rows: dict[tuple[str, str, str], DiceRow] = {}
     fingerprints: set[str] = set()
     has_stamps = False
     for row in read_table(path, ("atlas", "target", "label", "dice")):
@@ -55,7 +65,7 @@ def read_estimates(path: PathLike) -> Estimates:
             raise row.problem(f"atlas {key[0]}, target {key[1]} and label {label} are listed twice")
         if "fingerprint" in row.columns and "fingerprint" not in row.cells and fingerprints - {""}:
             raise row.problem("the table is cut off; write it again with regqa estimate-dice")
-        rows[key] = Estimate(
+        rows[key] = DiceRow(
             *key, row.number("dice"), row.number("low", math.nan), row.number("high", math.nan), row["flag"]
         )
         has_stamps = "fingerprint" in row.columns
@@ -67,7 +77,7 @@ def read_estimates(path: PathLike) -> Estimates:
             f"{path}: is cut off, or mixes the rows of several runs; write it again with regqa estimate-dice"
         )
     _check_scale(path, [row.dice for row in rows.values()], has_stamps)
-    return Estimates([*rows.values(), *_missing_means(rows.values())], max(fingerprints))
+    return DiceTable([*rows.values(), *_missing_means(rows.values())], max(fingerprints))
 
 
 def _label(row: Row) -> str:
@@ -83,19 +93,19 @@ def _check_scale(path: PathLike, dice: list[float], is_own: bool) -> None:
         raise RegqaError(f"{path}: dice reaches {max(positive):g}; if it is in percent, write it from 0 to 1")
 
 
-def _missing_means(rows: Iterable[Estimate]) -> Iterator[Estimate]:
+def _missing_means(rows: Iterable[DiceRow]) -> Iterator[DiceRow]:
     """A table made elsewhere, or cut down to some labels, may lack the mean over labels."""
-    by_pair: dict[tuple[str, str], dict[str, Estimate]] = {}
+    by_pair: dict[tuple[str, str], dict[str, DiceRow]] = {}
     for row in rows:
         by_pair.setdefault((row.atlas, row.target), {})[row.label] = row
     for pair, labels in by_pair.items():
         if ALL not in labels:
             first, *others = labels.values()
             mean = statistics.fmean(row.dice for row in labels.values())
-            yield Estimate(*pair, ALL, mean, math.nan, math.nan, "") if others else first._replace(label=ALL)
+            yield DiceRow(*pair, ALL, mean, math.nan, math.nan, "") if others else first._replace(label=ALL)
 
 
-def write_selection(path: PathLike, ranked: Iterable[tuple[int, Estimate]]) -> None:
+def write_selection(path: PathLike, ranked: Iterable[tuple[int, DiceRow]]) -> None:
     columns = ("target", "rank", "atlas", "dice", "low", "high", "flag")
     write_table(
         path, columns, ((row.target, rank, row.atlas, row.dice, row.low, row.high, row.flag) for rank, row in ranked)

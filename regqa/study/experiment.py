@@ -7,12 +7,12 @@ import numpy as np
 
 from regqa.core.overlap import mean_present
 from regqa.io.pairs import read_pair_similarity
-from regqa.quality.estimation import Estimation, estimate_calibrated, estimate_from_loops
+from regqa.quality.estimation import PairEstimates, estimate_calibrated, estimate_from_loops
 from regqa.quality.loop_table import Evidence, LoopTable
 from regqa.quality.scoring import Score, score
 from regqa.quality.solvers import LOOP_METHODS
 from regqa.study.measures import evidence_on
-from regqa.study.pair_folder import Registrations
+from regqa.study.pair_folder import CohortPairs
 from regqa.study.registered import Study
 
 
@@ -34,7 +34,7 @@ class Experiment:
     similarity: np.ndarray  # (moving, fixed)
 
     @classmethod
-    def of(cls, registrations: Registrations, table: LoopTable) -> "Experiment":
+    def of(cls, registrations: CohortPairs, table: LoopTable) -> "Experiment":
         ids, scans = table.ids, len(table.ids)
         true_dice, similarity = np.full((scans, scans, len(table.labels)), np.nan), np.full((scans, scans), np.nan)
         if table.evidence:
@@ -73,23 +73,23 @@ class Experiment:
         return mean_present(self.true_dice[np.ix_(*self.members(split))]).T
 
 
-def _by_target_and_atlas(split: Split, estimation: Estimation) -> np.ndarray:
+def _by_target_and_atlas(split: Split, estimates: PairEstimates) -> np.ndarray:
     """The estimate of the mean over labels, and its interval's ends, each laid out as `Experiment.truth`."""
     laid_out = np.full((3, split.atlases + split.targets, split.atlases), np.nan)
-    laid_out[:, estimation.pairs[:, 1], estimation.pairs[:, 0]] = [
-        array[:, -1] for array in (estimation.dice, estimation.low, estimation.high)
+    laid_out[:, estimates.pairs[:, 1], estimates.pairs[:, 0]] = [
+        array[:, -1] for array in (estimates.dice, estimates.low, estimates.high)
     ]
     return laid_out[:, split.atlases :]
 
 
 def score_split(experiment: Experiment, split: Split) -> dict[str, Score]:
     table, truth = experiment.table_for(split), experiment.truth(split)
-    estimations = {"calibrated": estimate_calibrated(table)}
+    by_method = {"calibrated": estimate_calibrated(table)}
     for method in LOOP_METHODS:
-        estimations[method] = estimate_from_loops(table, method)
+        by_method[method] = estimate_from_loops(table, method)
     for method in ("opt-mul", "alg-add"):
-        estimations[f"{method} per-target"] = estimate_from_loops(table, method, per_target=True)
-    scores = {name: score(truth, *_by_target_and_atlas(split, found)) for name, found in estimations.items()}
+        by_method[f"{method} per-target"] = estimate_from_loops(table, method, per_target=True)
+    scores = {name: score(truth, *_by_target_and_atlas(split, found)) for name, found in by_method.items()}
     baselines = {
         "similarity": experiment.similarity[np.ix_(*experiment.members(split))].T,
         "random": np.random.default_rng(split).random(truth.shape),

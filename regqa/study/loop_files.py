@@ -2,11 +2,10 @@
 
 import numpy as np
 
+from regqa.core import limits
 from regqa.io.archive import open_archive, require, write_archive
 from regqa.io.files import PathLike
 from regqa.quality.loop_table import EVIDENCE, VOTES, BetweenAtlases, Evidence, LoopTable
-
-_MAX_SCANS, _MAX_LABELS = 100_000, 2_000
 
 
 def write_loops(path: PathLike, table: LoopTable, kind: str = "loops") -> None:
@@ -32,7 +31,8 @@ def read_loops(path: PathLike, kind: str = "loops") -> LoopTable:
             arrays["loop_dice"],
         )
         require(
-            len(ids) <= _MAX_SCANS and 0 < len(labels) <= _MAX_LABELS, "it has no label, or too many scans or labels"
+            len(ids) <= limits.SCANS and 0 < len(labels) <= limits.LABELS,
+            "it has no label, or too many scans or labels",
         )
         require(loops.shape[1:] == (3,) and _are_indices(loops, len(ids)), "its loops are not triples of scans")
         require(

@@ -11,7 +11,7 @@ from regqa.io.files import sweep_partial
 from regqa.quality.loop_table import Evidence, LoopTable
 from regqa.study.loop_files import read_loops, write_loops
 from regqa.study.measures import Loops
-from regqa.study.pair_folder import Registrations
+from regqa.study.pair_folder import CohortPairs
 from regqa.study.registered import Study
 
 _PART = "loops part"
@@ -24,7 +24,7 @@ class Composition:
     parts: Path
 
     @classmethod
-    def of(cls, registrations: Registrations, output: Path) -> "Composition":
+    def of(cls, registrations: CohortPairs, output: Path) -> "Composition":
         return cls(Study(registrations), output, output.with_name(f"{output.name}.parts"))
 
     def part(self, scan: int) -> Path:

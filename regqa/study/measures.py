@@ -22,7 +22,7 @@ def loops_through(study: Study, last_scans: Sequence[int], atlases: Sequence[int
     They are taken in tiles of a few i, j and k, so that each transform that is read serves many loops.
     """
     side = _tile_side(study, last_scans)
-    batches = [(np.zeros((0, 3), np.int32), np.zeros((0, study.labels), np.float32))]
+    batches = [(np.zeros((0, 3), np.int32), np.zeros((0, study.label_count), np.float32))]
     for ks, starts in itertools.product(chunks(last_scans, side), chunks(atlases, side)):
         batches += _tile_loops(study, starts, ks, side)
     return sorted_loops(batches)
@@ -38,14 +38,14 @@ def evidence_on(study: Study, scan: int, atlases: Sequence[int], among: Sequence
     """The evidence on each atlas's registration onto a scan, with the true Dice if the scan is one of the atlases."""
     target, folds = study.target(scan, atlases, among=among), split_into_folds(atlases)
     pairs = np.array([(atlas, scan) for atlas in target.atlases], np.int32).reshape(-1, 2)
-    values = gather_evidence(target, study.labels, folds if scan in atlases else [])
-    true_dice = np.full((len(pairs), study.labels), np.nan, np.float32)
+    values = gather_evidence(target, study.label_count, folds if scan in atlases else [])
+    true_dice = np.full((len(pairs), study.label_count), np.nan, np.float32)
     if scan not in atlases:
         return Evidence(pairs, values[:, 0], true_dice)
     truth, counterparts = study.truth(scan), np.zeros(true_dice.shape, np.int16)
     for row, (index, atlas) in enumerate(target.atlases.items()):
         true_dice[row], counterparts[row] = compare_labels(
-            atlas.labels, study.transform(index, scan), truth, study.labels
+            atlas.labels, study.transform(index, scan), truth, study.label_count
         )
     votes = values[:, 1:][..., [EVIDENCE.index(name) for name in VOTES]]
     return Evidence(pairs, values[:, 0], true_dice, BetweenAtlases(votes, counterparts))

@@ -100,7 +100,7 @@ class PairFolder:
 
 
 @dataclass(frozen=True)
-class Registrations:
+class CohortPairs:
     """The usable pairs of a cohort, by the scans' places in it."""
 
     survey: Survey
@@ -108,7 +108,7 @@ class Registrations:
     moving_of: list[list[int]]  # for each fixed scan, in order
 
     @classmethod
-    def open(cls, survey: Survey, path: Path, verify: bool = True) -> Registrations:
+    def open(cls, survey: Survey, path: Path, verify: bool = True) -> CohortPairs:
         """Refuse a folder that is stale or unfinished. Pairs that failed are left out.
 
         Without `verify`, a file that is present is checked only when it is loaded.

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+
+from cachetools import LRUCache, cachedmethod
 
 from regqa.core.boxes import Boxes
 from regqa.core.errors import RegqaError
 from regqa.execution.shards import Shard
 from regqa.io.files import file_fingerprint
 from regqa.io.images import read_scan
-from regqa.organs.forest import Forest
-from regqa.organs.forest_files import forest_path, read_forest
-from regqa.organs.hounsfield import why_not_hounsfield
+from regqa.organs.forest_files import ForestFile, forest_path
 from regqa.registration.prepared import PreparedScan
 from regqa.study.corrections import Corrections
 from regqa.study.pair_folder import PairFolder, State
 from regqa.study.plan import Plan, boxes_fingerprint, check_loop_count, matrix_fingerprint, scan_key
+from regqa.study.scan_cache import read_prepared, write_prepared
 from regqa.study.survey import Facts, Survey, remember
 
 PairIds = tuple[str, str]  # moving, fixed
@@ -30,7 +32,7 @@ class PairWork:
     survey: Survey
     folder: PairFolder
     corrections: Corrections
-    _recent: dict[str, PreparedScan] = field(default_factory=dict)
+    _recent: LRUCache[str, PreparedScan] = field(default_factory=lambda: LRUCache(2))  # a fixed scan and a moving one
 
     @classmethod
     def of(
@@ -64,29 +66,25 @@ class PairWork:
         remember(self.survey, self.folder.path)
 
     @cached_property
-    def _forest(self) -> Forest:
-        return read_forest(self.corrections.forest)
+    def _forest(self) -> ForestFile:
+        return ForestFile(self.corrections.forest)
 
+    @cachedmethod(lambda self: self._recent)
     def prepared(self, name: str) -> PreparedScan:
-        """From memory, from the folder's cache, or anew. Memory holds the last two: a fixed scan and a moving one."""
-        scan = self._recent.pop(name, None)
-        if scan is None:
-            path = self.folder.prepared_file(name)
-            key = self.folder.plan.keys[name] + self.folder.plan.layouts[name]
-            try:
-                scan = PreparedScan.read(path, key)
-            except RegqaError:
-                image, storage = read_scan(self.survey.cohort.scans[self.survey.cohort.places[name]].image)
-                scan = PreparedScan.of(
-                    image, storage, self.corrections.boxes.get(name) or why_not_hounsfield(image) or self._forest
-                )
-                scan.write(path, key)
-        self._recent = dict([*list(self._recent.items())[-1:], (name, scan)])
+        """From memory, from the folder's cache, or anew."""
+        path, key = self.folder.prepared_file(name), self.folder.plan.keys[name] + self.folder.plan.layouts[name]
+        with suppress(RegqaError):
+            return read_prepared(path, key)
+        cohort = self.survey.cohort
+        scan = PreparedScan.of(
+            *read_scan(cohort.scans[cohort.places[name]].image), self.corrections.boxes.get(name) or self._forest
+        )
+        write_prepared(path, scan, key)
         return scan
 
 
 def key_of(facts: Facts, organs: Boxes | str) -> str:
-    """`organs` is the scan's given boxes or the forest's fingerprint. A forest has no say in a scan that is not CT."""
+    """`organs` is the scan's given boxes or the forest's fingerprint. A forest matters only to CT."""
     if isinstance(organs, Boxes):
         return scan_key(facts.content, boxes_fingerprint(organs))
     return scan_key(facts.content, organs if facts.is_hounsfield else "")

@@ -10,6 +10,7 @@ from typing import Literal
 
 import numpy as np
 
+from regqa.core import limits
 from regqa.core.boxes import Boxes
 from regqa.core.choices import whole_number
 from regqa.core.errors import NewerFormatError, RegqaError
@@ -19,8 +20,6 @@ from regqa.io.files import fingerprint, read_text, write_text
 ENGINE_VERSION = 1  # raise it with any change to the transforms that registration gives
 ALL_PAIRS_UP_TO = 100  # scans
 DEFAULT_PARTNERS = 4
-MAX_PAIRS = 20_000_000
-MAX_LOOP_VALUES = 1_000_000_000
 IMPORT_MARK = ".imported"
 _PLAN_VERSION = 2
 _FOREST_OF_VERSION_1 = "fd38c2e5870fd237243eceba0cfac24e"  # the fingerprint of the one that shipped
@@ -103,10 +102,10 @@ def holds_imports(folder: Path) -> bool:
     return (folder / IMPORT_MARK).exists()
 
 
-def check_loop_count(path: Path, atlases: int, pairs: int, labels: int) -> None:
-    if (most := atlases * pairs * labels) > MAX_LOOP_VALUES:
+def check_loop_count(path: Path, atlases: int, pairs: int, label_count: int) -> None:
+    if (most := atlases * pairs * label_count) > limits.LOOP_VALUES:
         raise RegqaError(
-            f"{path}: would give {most:,} loop values; the limit is {MAX_LOOP_VALUES:,}, "
+            f"{path}: would give {most:,} loop values; the limit is {limits.LOOP_VALUES:,}, "
             "so use fewer --partners or --atlases"
         )
 
@@ -138,12 +137,12 @@ def choose_pairs(cohort: Cohort, partners: Partners) -> dict[str, list[str]] | N
     if len(atlases) == 1 and count < min(2, len(targets) - 1):
         raise RegqaError(f"{cohort.path}: with one atlas, each target needs --partners 2 or more to lie in a loop")
     pairs = min(scans * (scans - 1), 2 * scans * len(atlases) + len(targets) * count)
-    if pairs > MAX_PAIRS:
+    if pairs > limits.PAIRS:
         raise RegqaError(
-            f"{cohort.path}: would need {pairs:,} pairs; the limit is {MAX_PAIRS:,}, "
+            f"{cohort.path}: would need {pairs:,} pairs; the limit is {limits.PAIRS:,}, "
             "so use fewer --partners or --atlases"
         )
-    check_loop_count(cohort.path, len(atlases), pairs, labels=1)
+    check_loop_count(cohort.path, len(atlases), pairs, label_count=1)
     if count >= len(targets) - 1:
         return None
     chosen = choose_partners(targets, count)

@@ -2,66 +2,47 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from regqa.core.image import Grid, Image
-from regqa.core.transform import Transform
 from regqa.io.images import read_image
 from regqa.quality.carry import Atlas
 from regqa.quality.loops import LoopStart
 from regqa.quality.votes import Target, choose_two_hop_paths
 from regqa.registration.grey import content_in_grey
-from regqa.study.pair_folder import Registrations
+from regqa.study.pair_folder import CohortPairs
 
 Value = TypeVar("Value")
-
-
-@dataclass
-class _Recent:
-    """The values used last, up to a budget in bytes."""
-
-    budget: int
-    _values: OrderedDict[Hashable, tuple[Any, int]] = field(default_factory=OrderedDict)
-    _bytes: int = 0
-
-    def get(self, key: Hashable, make: Callable[[], Value], size: Callable[[Value], int]) -> Value:
-        if key not in self._values:
-            value = make()
-            self._values[key] = value, size(value)
-            self._bytes += size(value)
-            while self._bytes > self.budget and len(self._values) > 1:
-                self._bytes -= self._values.popitem(last=False)[1][1]
-        self._values.move_to_end(key)
-        return self._values[key][0]
-
-    def __reduce__(self) -> tuple[type, tuple[int]]:
-        return _Recent, (self.budget,)  # a worker starts with nothing
+_TRANSFORM_BYTES, _ATLAS_BYTES = 100 << 20, 1500 << 20
+_OVERHEAD_BYTES = 4096  # of Python's objects around the arrays
 
 
 @dataclass
 class Study:
-    registrations: Registrations
-    _transforms: _Recent = field(default_factory=lambda: _Recent(100 << 20))
-    _atlases: _Recent = field(default_factory=lambda: _Recent(1500 << 20))
+    registrations: CohortPairs
 
-    @property
-    def labels(self) -> int:
-        return len(self.registrations.survey.labels)
+    def __reduce__(self) -> tuple[type, tuple[CohortPairs]]:
+        return Study, (self.registrations,)  # a worker starts with empty caches
 
-    def transform(self, moving: int, fixed: int) -> Transform:
-        return self._transforms.get(
-            (moving, fixed),
-            lambda: self.registrations.load(moving, fixed),
-            lambda transform: transform.field.nbytes + 4096,
+    def __post_init__(self) -> None:
+        self.transform = _remembering(
+            self.registrations.load, _TRANSFORM_BYTES, lambda transform: transform.field.nbytes
+        )
+        self._atlas_and_start = _remembering(
+            self._read_atlas, _ATLAS_BYTES, lambda both: both[0].grey.voxels.nbytes + 2 * both[1].labels.voxels.nbytes
         )
 
+    @property
+    def label_count(self) -> int:
+        return len(self.registrations.survey.labels)
+
     def atlas(self, index: int) -> Atlas:
-        return self._read_atlas(index)[0]
+        return self._atlas_and_start(index)[0]
 
     def truth(self, index: int) -> Image:
         """An atlas's numbered labels on its whole grid."""
@@ -70,7 +51,7 @@ class Study:
         return Image(np.pad(start.labels.voxels, np.column_stack([start.offset, after])), start.grid)
 
     def loop_start(self, index: int) -> LoopStart:
-        return self._read_atlas(index)[1]
+        return self._atlas_and_start(index)[1]
 
     def target(
         self, index: int, atlases: Iterable[int], image: Image | None = None, among: Iterable[int] | None = None
@@ -95,12 +76,12 @@ class Study:
         return image.grid, content_in_grey(image, cubic=False)[0]
 
     def _read_atlas(self, index: int) -> tuple[Atlas, LoopStart]:
-        def read() -> tuple[Atlas, LoopStart]:
-            survey = self.registrations.survey
-            image = read_image(survey.cohort.scans[index].image)
-            start = LoopStart.of(survey.numbered_labels(index, image), self.labels)
-            return Atlas.of(content_in_grey(image, cubic=False)[0], start.labels), start
+        survey = self.registrations.survey
+        image = read_image(survey.cohort.scans[index].image)
+        start = LoopStart.of(survey.numbered_labels(index, image), self.label_count)
+        return Atlas.of(content_in_grey(image, cubic=False)[0], start.labels), start
 
-        return self._atlases.get(
-            index, read, lambda both: both[0].grey.voxels.nbytes + 2 * both[1].labels.voxels.nbytes
-        )
+
+def _remembering(make: Callable[..., Value], budget: int, size: Callable[[Value], int]) -> Callable[..., Value]:
+    """Keep the values used last, up to a budget in bytes, and always the very last."""
+    return cached(LRUCache(budget, lambda value: min(size(value) + _OVERHEAD_BYTES, budget)))(make)

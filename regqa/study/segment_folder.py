@@ -14,12 +14,12 @@ from regqa.core.errors import RegqaError
 from regqa.core.image import Image
 from regqa.io.files import file_fingerprint, short_fingerprint, sweep_partial
 from regqa.io.images import label_values, read_labels, read_storage
-from regqa.study.dice_tables import Estimates
-from regqa.study.volume_tables import SEGMENT_TABLE, SegmentRow, millilitres, read_segment_rows, write_segment_rows
+from regqa.study.dice_tables import DiceTable
+from regqa.study.volume_tables import VOLUME_TABLE, VolumeRow, millilitres, read_volume_rows, write_volume_rows
 
 EDITED = "edited: regqa did not write this"
 UNREADABLE = "edited into a form that regqa cannot read"
-RowsByTarget = dict[str, list[SegmentRow]]
+RowsByTarget = dict[str, list[VolumeRow]]
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class SegmentFolder:
 
     @property
     def table(self) -> Path:
-        return self.path / SEGMENT_TABLE
+        return self.path / VOLUME_TABLE
 
     def file(self, target: str) -> Path:
         return self.path / f"{target}.nii.gz"
@@ -45,20 +45,20 @@ class SegmentFolder:
                 recorded |= {name: rows for name, rows in _by_target(listing).items() if Path(name).name == name}
         return recorded
 
-    def own_file(self, rows: list[SegmentRow]) -> Path | None:
+    def own_file(self, rows: list[VolumeRow]) -> Path | None:
         """regqa's result for the target of these rows, if it is still as it was written."""
         present = itertools.takewhile(os.path.lexists, self._files_beside(rows[0].target))
         candidates = itertools.chain([self.file(rows[0].target)], present)
         return next((path for path in candidates if checksum(path) == rows[0].checksum), None)
 
-    def publish(self, rows: list[SegmentRow], earlier: list[SegmentRow] | None, taken: Collection[str]) -> None:
+    def publish(self, rows: list[VolumeRow], earlier: list[VolumeRow] | None, taken: Collection[str]) -> None:
         """Give a staged result the target's name if that is free or regqa's, and otherwise a name beside it.
 
         The rows are saved first, so that a run that is killed still knows the file. `taken` are the cohort's ids.
         """
         target = rows[0].target
         staged, outdated = self.staged_file(target), self.own_file(earlier) if earlier else None
-        write_segment_rows(self._staging / f"{target}.csv", rows)
+        write_volume_rows(self._staging / f"{target}.csv", rows)
         result = staged.read_bytes()
 
         def is_free(path: Path) -> bool:
@@ -73,9 +73,9 @@ class SegmentFolder:
         if outdated and outdated != path:
             outdated.unlink()
 
-    def finish(self, rows: list[SegmentRow], targets: Iterable[str], started: float) -> None:
+    def finish(self, rows: list[VolumeRow], targets: Iterable[str], started: float) -> None:
         """Write the table, which takes over from the rows that were saved for each of the `targets`."""
-        write_segment_rows(self.table, rows)
+        write_volume_rows(self.table, rows)
         for target in targets:
             (self._staging / f"{target}.csv").unlink(missing_ok=True)
             self.staged_file(target).unlink(missing_ok=True)
@@ -84,21 +84,21 @@ class SegmentFolder:
         with suppress(OSError):
             self._staging.rmdir()
 
-    def current_rows(self, estimates: Estimates) -> RowsByTarget | None:
+    def current_rows(self, estimates: DiceTable) -> RowsByTarget | None:
         """The table's rows on these estimates' targets, or None if they come from others or a file is gone."""
         rows, expected = _by_target(self.table), estimates.target_fingerprints()
         made_from = {name: own[0].fingerprint for name, own in rows.items() if os.path.lexists(self.file(name))}
         return {name: rows[name] for name in expected} if expected.items() <= made_from.items() else None
 
-    def is_edited(self, rows: list[SegmentRow]) -> bool:
+    def is_edited(self, rows: list[VolumeRow]) -> bool:
         path = self.file(rows[0].target)
         return os.path.lexists(path) and checksum(path) != rows[0].checksum
 
-    def is_described(self, rows: list[SegmentRow]) -> bool:
+    def is_described(self, rows: list[VolumeRow]) -> bool:
         """Whether a target's rows are about the file that has its name now."""
         return checksum(self.file(rows[0].target)) == (rows[0].edited or rows[0].checksum)
 
-    def described(self, rows: list[SegmentRow], name_of: Callable[[int], str]) -> list[SegmentRow]:
+    def described(self, rows: list[VolumeRow], name_of: Callable[[int], str]) -> list[VolumeRow]:
         """A target's rows for the file that has its name now. A label that is as regqa drew it keeps its estimate."""
         if self.is_described(rows):
             return rows
@@ -132,7 +132,7 @@ class SegmentFolder:
         """A second is needed only if someone has edited the first too."""
         return (self.path / f"{target}.automatic{f'-{at}' * (at > 1)}.nii.gz" for at in itertools.count(1))
 
-    def _changed_labels(self, rows: list[SegmentRow], labels: Image) -> set[int] | None:
+    def _changed_labels(self, rows: list[VolumeRow], labels: Image) -> set[int] | None:
         """Against regqa's own result, or None if the two cannot be compared."""
         own = self.own_file(rows)
         if own is None or not (automatic := read_labels(own)).grid.matches(labels.grid):
@@ -150,6 +150,6 @@ def checksum(path: Path) -> str:
 
 def _by_target(listing: Path) -> RowsByTarget:
     grouped: RowsByTarget = {}
-    for row in read_segment_rows(listing):
+    for row in read_volume_rows(listing):
         grouped.setdefault(row.target, []).append(row)
     return grouped

@@ -11,15 +11,17 @@ from pathlib import Path
 
 import numpy as np
 
+from regqa.core import limits
 from regqa.core.errors import RegqaError, WriteError
 from regqa.core.image import Image
 from regqa.core.overlap import number_labels
 from regqa.execution.workers import Failure, Workers
 from regqa.io.cohorts import Cohort, Scan, read_cohort
 from regqa.io.files import PathLike, fingerprint, write_text
-from regqa.io.images import MAX_LABELS, label_values, read_image, read_labels, read_scan
+from regqa.io.images import label_values, read_image, read_labels, read_scan
 from regqa.io.storage import Storage
 from regqa.organs.hounsfield import why_not_hounsfield
+from regqa.quality.loop_table import targets_among
 
 CACHE_FOLDER = ".scans"  # in the pairs folder; deleting it costs only time
 _FACTS_VERSION = 2
@@ -70,9 +72,7 @@ class Survey:
 
     @property
     def targets(self) -> list[int]:
-        """The scans without labels. If there is none, every atlas plays the target."""
-        everyone = range(len(self.facts))
-        return [index for index in everyone if not self.cohort.scans[index].labels] or list(everyone)
+        return targets_among(len(self.facts), self.cohort.atlases)
 
     def numbered_labels(self, atlas: int, image: Image | None = None) -> Image:
         """An atlas's label map, with each label replaced by its place in `labels`, counted from 1."""
@@ -174,8 +174,8 @@ def _problems_between(cohort: Cohort, found: dict[Scan, Facts]) -> list[str]:
     readable = [(scan, found[scan]) for scan in cohort.scans if scan in found]
     usual_ndim = 3 if 2 * sum(facts.ndim == 3 for _, facts in readable) >= len(readable) else 2
     drawn = {value for _, facts in readable if facts.label_values != [_MASK_VALUE] for value in facts.label_values}
-    if len(drawn) > MAX_LABELS:
-        problems.append(f"{cohort.path}: its atlases draw {len(drawn):,} labels; the limit is {MAX_LABELS:,}")
+    if len(drawn) > limits.LABELS:
+        problems.append(f"{cohort.path}: its atlases draw {len(drawn):,} labels; the limit is {limits.LABELS:,}")
     first_with: dict[str, Scan] = {}
     for scan, facts in readable:
         if facts.ndim != usual_ndim:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from regqa.io.files import PathLike
 from regqa.io.tables import read_table, write_table
 
-SEGMENT_TABLE = "volumes.csv"
+VOLUME_TABLE = "volumes.csv"
 
 
-class SegmentRow(NamedTuple):
+class VolumeRow(NamedTuple):
     target: str
     label: int
     name: str
@@ -26,13 +26,13 @@ def millilitres(voxels: int, voxel_volume: float) -> float:
     return float(f"{voxels * voxel_volume / 1000:.7g}")
 
 
-def write_segment_rows(path: PathLike, rows: list[SegmentRow]) -> None:
-    write_table(path, SegmentRow._fields, rows)
+def write_volume_rows(path: PathLike, rows: list[VolumeRow]) -> None:
+    write_table(path, VolumeRow._fields, rows)
 
 
-def read_segment_rows(path: PathLike) -> list[SegmentRow]:
+def read_volume_rows(path: PathLike) -> list[VolumeRow]:
     return [
-        SegmentRow(
+        VolumeRow(
             row.text("target"),
             int(row.number("label")),
             row["name"],
@@ -40,5 +40,5 @@ def read_segment_rows(path: PathLike) -> list[SegmentRow]:
             row.number("dice", math.nan),
             *(row[column] for column in ("flag", "fingerprint", "recipe", "checksum", "edited")),
         )
-        for row in read_table(path, SegmentRow._fields[:-1])
+        for row in read_table(path, VolumeRow._fields[:-1])
     ]

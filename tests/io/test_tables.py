@@ -7,7 +7,7 @@ from regqa.core.errors import RegqaError
 from regqa.io.boxes import read_boxes, read_known_boxes
 from regqa.io.cohorts import read_cohort
 from regqa.io.tables import read_table, write_table
-from regqa.study.dice_tables import read_estimates
+from regqa.study.dice_tables import read_dice_table
 
 AS_SAVED = [
     "id,dice\n007,0.5\nGröße 2,-1e-3\n",
@@ -58,7 +58,7 @@ def test_dice_in_percent_is_refused_and_a_loop_method_past_one_is_not(tmp_path, 
     def read(*values):
         rows = [f"a{at},t,1,{value}{stamp and ',f1'}" for at, value in enumerate(values)]
         (tmp_path / "d.csv").write_text("\n".join([f"atlas,target,label,dice{stamp}", *rows]))
-        return read_estimates(tmp_path / "d.csv")
+        return read_dice_table(tmp_path / "d.csv")
 
     assert len(read(1.2, 0.9, -0.1).rows) == 6
     with pytest.raises(RegqaError, match=r"d\.csv: .*percent"):

@@ -16,7 +16,7 @@ from regqa.organs.features import WINDOWS, Appearance, coarsen, draw_probes
 from regqa.organs.forest_files import forest_path, read_forest
 from regqa.organs.hounsfield import why_not_hounsfield
 from regqa.organs.known_boxes import boxes_of_labels
-from regqa.organs.localize import localize
+from regqa.organs.localize import find_organs
 from regqa.pipeline.single import register_linear
 from regqa.pipeline.training import train_forest
 from tests.commands import refusal, regqa, rows_of
@@ -74,7 +74,9 @@ def test_trees_as_arrays_predict_as_scikit_learn_does():
 
 @pytest.mark.parametrize("number", [5, 6, 7])
 def test_all_nine_organs_are_found_in_new_scans(forest, number):
-    boxes = localize(read_image(SAMPLES / f"images/torso_{number:02}.nii.gz"), read_forest(forest)).only(list(ORGANS))
+    boxes = find_organs(read_image(SAMPLES / f"images/torso_{number:02}.nii.gz"), read_forest(forest)).only(
+        list(ORGANS)
+    )
     assert np.abs(boxes.faces - true_faces(number)).mean(axis=1).max() < 9
     assert boxes.in_view.min() > 0.9
 
@@ -82,7 +84,7 @@ def test_all_nine_organs_are_found_in_new_scans(forest, number):
 def test_the_shipped_forest_knows_its_organs_and_finds_them_in_a_phantom():
     assert forest_path(None).stat().st_size < 20e6
     names = ["lung_left", "lung_right", "heart", "liver", "spleen"]
-    boxes = localize(read_image(IMAGE), read_forest())
+    boxes = find_organs(read_image(IMAGE), read_forest())
     assert {"kidney_left", "kidney_right", "femoral_head_left", "femoral_head_right"} < set(boxes.organs)
     assert (
         np.linalg.norm(boxes.only(names).centres - true_faces(7)[:5].reshape(-1, 3, 2).mean(axis=2), axis=1).max() < 30
@@ -140,7 +142,7 @@ def test_a_body_that_is_mostly_fat_is_still_ct():
     assert np.mean(voxels[voxels > -500] < 0) > 0.8
     obese = Image(voxels, Grid(voxels.shape, image.grid.affine @ scale_and_shift(shift=[-12, -10, 0])))
     assert why_not_hounsfield(obese) is None
-    found, lean = (localize(scan, read_forest()).only(["lung_left", "liver"]) for scan in (obese, image))
+    found, lean = (find_organs(scan, read_forest()).only(["lung_left", "liver"]) for scan in (obese, image))
     assert np.linalg.norm(found.centres - lean.centres, axis=1).max() < 40
 
 
@@ -263,7 +265,7 @@ def test_training_from_organ_masks_with_cut_faces_and_missing_organs_is_seeded(t
         )
     assert "Wall error on 1 held-out scans" in output
     assert (tmp_path / "1.npz").read_bytes() == (tmp_path / "2.npz").read_bytes()
-    boxes = localize(read_image(IMAGE), read_forest(tmp_path / "1.npz")).only(["lung_left", "liver"])
+    boxes = find_organs(read_image(IMAGE), read_forest(tmp_path / "1.npz")).only(["lung_left", "liver"])
     errors = np.abs(boxes.faces - true_faces(7)[[0, 3]])
     assert errors.mean() < 8
     assert errors[0, 5] < 15

@@ -74,13 +74,13 @@ def test_the_closed_form_serves_only_complete_systems():
 def test_per_target_solves_each_target_with_the_atlases_alone():
     loops, dice, _, _ = simulate(7, 4, 1)
     table = LoopTable(list("abcdefg"), np.array([1]), loops, dice[:, None], np.arange(4))
-    estimation = estimate_from_loops(table, "alg-add", per_target=True)
+    estimates = estimate_from_loops(table, "alg-add", per_target=True)
     for target in (4, 5, 6):
         kept = np.isin(loops, [0, 1, 2, 3, target]).all(axis=1)
         expected = solve_loops(
             5, loops[kept].clip(max=4), dice[kept], np.array([(atlas, 4) for atlas in range(4)]), "alg-add"
         )
-        np.testing.assert_allclose(estimation.dice[estimation.pairs[:, 1] == target, 0], expected)
+        np.testing.assert_allclose(estimates.dice[estimates.pairs[:, 1] == target, 0], expected)
 
 
 def test_an_atlas_that_plays_the_target_does_not_use_its_own_loops():

@@ -1,0 +1,53 @@
+"""Prepared scans on disk, so that each is prepared once for all its pairs."""
+
+from pathlib import Path
+
+import numpy as np
+
+from regqa.core.boxes import Boxes
+from regqa.core.errors import RegqaError
+from regqa.core.image import Grid, Image
+from regqa.io.archive import open_archive, write_archive
+from regqa.io.storage import Storage
+from regqa.registration.prepared import PreparedScan
+from regqa.registration.pyramid import GREY_LEVELS, pyramid_from_grey
+
+
+def write_prepared(path: Path, scan: PreparedScan, key: str) -> None:
+    finest, boxes = scan.pyramid.finest, scan.boxes
+    write_archive(
+        path,
+        "scan",
+        key=key,
+        grey=np.rint(finest.voxels * GREY_LEVELS).astype(np.uint16),
+        affine=finest.grid.affine,
+        background=scan.pyramid.background,
+        stored_shape=scan.storage.shape,
+        stored_affine=scan.storage.affine,
+        voxels=scan.voxels,
+        why_no_boxes=scan.why_no_boxes,
+        **({"organs": boxes.organs, "faces": boxes.faces, "sd": boxes.sd, "in_view": boxes.in_view} if boxes else {}),
+    )
+
+
+def read_prepared(path: Path, key: str) -> PreparedScan:
+    with open_archive(path, "scan") as arrays:
+        if str(arrays["key"]) != key:
+            raise RegqaError(
+                f"{path}: was made from other inputs; is another run using this folder with other settings?"
+            )
+        pyramid = pyramid_from_grey(
+            Image(arrays["grey"], Grid(arrays["grey"].shape, arrays["affine"])), float(arrays["background"])
+        )
+        boxes = (
+            Boxes(tuple(arrays["organs"].tolist()), arrays["faces"], arrays["sd"], arrays["in_view"])
+            if "organs" in arrays
+            else None
+        )
+        return PreparedScan(
+            pyramid,
+            Storage(tuple(arrays["stored_shape"].tolist()), arrays["stored_affine"]),
+            str(arrays["voxels"]),
+            boxes,
+            str(arrays["why_no_boxes"]),
+        )
