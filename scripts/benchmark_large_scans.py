@@ -9,11 +9,12 @@ from threadpoolctl import threadpool_limits
 
 from measuring import print_table, regqa, work_option
 from regqa.core.resample import resize
-from regqa.io.images import read_image, read_scan, write_image
+from regqa.io.images import read_image, write_image
+from regqa.io.inputs import InputScan
 from regqa.io.storage import Storage
 from regqa.organs.forest_files import ForestFile
 from regqa.organs.localize import find_organs
-from regqa.registration.prepared import PreparedScan, align
+from regqa.registration.prepared import align, prepare
 
 
 def enlarge(source: Path, shape: tuple[int, ...], path: Path) -> Path:
@@ -33,14 +34,14 @@ def main(scans: tuple[Path, Path], work: Path) -> None:
         [enlarge(scan, shape, work / f"{shape[0]}-{number}.nii") for number, scan in enumerate(scans)]
         for shape in ((256, 256, 256), (512, 512, 300))
     )
-    read, forest = [read_scan(path) for path in cubes], ForestFile()
+    read, forest = [InputScan.read(path) for path in cubes], ForestFile()
     steps = {
         "localize, 256³": (
-            lambda: find_organs(read[0][0], forest.forest),
+            lambda: find_organs(read[0].image, forest.forest),
             ("localize", cubes[0], "-o", work / "boxes.csv"),
         ),
         "register-linear, 256³": (
-            lambda: align(PreparedScan.of(*read[0], forest), PreparedScan.of(*read[1], forest)),
+            lambda: align(prepare(read[0], forest), prepare(read[1], forest)),
             ("register-linear", *cubes, "-o", work / "linear.tfm"),
         ),
     }

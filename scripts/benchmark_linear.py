@@ -21,14 +21,14 @@ from regqa.core.image import apply_matrix, scale_and_shift
 from regqa.core.resample import warp_image
 from regqa.core.transform import Transform
 from regqa.io.boxes import KnownBox, read_known_boxes
-from regqa.io.images import read_scan
+from regqa.io.inputs import InputScan
 from regqa.io.storage import RAS_TO_LPS
 from regqa.io.tables import read_table
 from regqa.organs.forest_files import ForestFile
 from regqa.registration.energy import POOL, Energy
 from regqa.registration.linear import fit_linear
 from regqa.registration.optimisers import total_energy
-from regqa.registration.prepared import PreparedScan, align, common_organs
+from regqa.registration.prepared import PreparedScan, align, common_organs, prepare
 
 Pair = tuple[str, str]  # fixed, moving
 THRESHOLDS = (25, 35, 50, 75, 100)
@@ -59,8 +59,8 @@ class Views:
     def read(cls, folder: Path, forest: Path | None) -> "Views":
         views, trees = cls(folder, read_known_boxes(folder / "boxes.csv"), {}, {}), ForestFile(forest)
         for name in [next(iter(views.truth)), *views.truth]:  # the first once more, to load the kernels
-            scan, started = read_scan(views.image(name)), time.process_time()
-            views.scans[name] = PreparedScan.of(*scan, trees)
+            scan, started = InputScan.read(views.image(name)), time.process_time()
+            views.scans[name] = prepare(scan, trees)
             views.seconds[name] = time.process_time() - started
         return views
 

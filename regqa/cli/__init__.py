@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from regqa import __version__
-from regqa.cli import cohorts, quality, scans
+from regqa.cli import cohorts, quality, scans, transforms
 from regqa.core.errors import RegqaError
 from regqa.execution.threads import ONE_THREAD
 
@@ -28,10 +28,6 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except (RegqaError, MemoryError) as error:
             lines = str(error).splitlines() if isinstance(error, RegqaError) else ["ran out of memory"]
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            lines = [f"{error.filename}: {error.strerror}" if error.filename else str(error)]
         except KeyboardInterrupt:
             click.echo("Stopped. Run the same command again to carry on.", err=True)
             ctx.exit(130)
@@ -67,6 +63,7 @@ for command in (
     cohorts.check,
     scans.train_forest,
     scans.localize,
+    scans.crop,
     scans.register_linear,
     scans.register,
     cohorts.register_all_pairs,
@@ -77,8 +74,9 @@ for command in (
     quality.segment,
     quality.report,
     cohorts.status,
-    scans.warp,
-    scans.export_transform,
+    transforms.warp,
+    transforms.warp_points,
+    transforms.export_transform,
     quality.evaluate,
 ):
     cli.add_command(command)

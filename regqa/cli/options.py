@@ -59,6 +59,8 @@ forget = click.option(
     multiple=True,
     help="Go back to the default for this. A study remembers its --forest, --boxes and --linear until then.",
 )
+fixed_mask = path_option("--fixed-mask", "Only the fixed scan's voxels inside this mask count.")
+moving_mask = path_option("--moving-mask", "Only the moving scan's voxels inside this mask count.")
 warped = path_option("--warped", "Also write the moving image on the fixed image's grid.")
 atlases = names_option("--atlases", "ID,ID", "Use only these scans' labels, and treat the other scans as targets.")
 jobs = click.option(

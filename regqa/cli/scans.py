@@ -1,8 +1,7 @@
-"""Subcommands for the forest, one scan or one pair."""
+"""Subcommands for the forest, organs and one pair."""
 
 import math
 import re
-from pathlib import Path
 from typing import Any
 
 import click
@@ -50,16 +49,36 @@ def train_forest(variations: int, **settings: Any) -> None:
 
 
 @click.command()
-@options.path_argument("image")
-@options.output("The table of boxes.")
+@options.path_argument("image", metavar="IMAGE|COHORT")
+@options.output("The table of boxes, or a folder of them for a cohort.")
 @options.forest
 @options.path_option("--maps", "Also write the probability maps, one volume for each organ.")
 @options.path_option("--plot", "Also draw the boxes on the scan, as PNG, PDF or SVG.")
+@options.jobs
 def localize(**settings: Any) -> None:
-    """Find the organs' boxes in a CT scan."""
+    """Find the organs' boxes in CT.
+
+    For a cohort, each output is a folder with a file for each scan.
+    """
     from regqa.pipeline.single import localize
 
     localize(**settings)
+
+
+@click.command()
+@options.path_argument("image")
+@options.output("The folder for <organ>.nii.gz.", "DIR")
+@options.names_option("--organs", "NAME,NAME", "Only these organs.")
+@click.option(
+    "--margin", type=click.FloatRange(0), default=10.0, show_default=True, metavar="MM", help="Around each box."
+)
+@options.forest
+@options.path_option("--boxes", "The scan's boxes, as localize writes them.")
+def crop(**settings: Any) -> None:
+    """Cut each organ in view out of a CT scan."""
+    from regqa.pipeline.organs import crop
+
+    crop(**settings)
 
 
 @click.command("register-linear")
@@ -72,6 +91,8 @@ def localize(**settings: Any) -> None:
 @options.path_option("--fixed-boxes", "The fixed scan's boxes, as localize writes them.")
 @options.path_option("--moving-boxes", "The moving scan's boxes.")
 @click.option("--no-organs", is_flag=True, help="Use mutual information alone.")
+@options.fixed_mask
+@options.moving_mask
 @options.warped
 def register_linear(no_organs: bool, **settings: Any) -> None:
     """Align two scans, guided by organs in torso CT."""
@@ -86,38 +107,11 @@ def register_linear(no_organs: bool, **settings: Any) -> None:
 @options.output("The pair file (.npz).")
 @options.path_option("--initial", "Take this ITK transform as the linear part.")
 @options.forest
+@options.fixed_mask
+@options.moving_mask
 @options.warped
 def register(**settings: Any) -> None:
     """Register two scans, linearly and then deformably."""
     from regqa.pipeline.single import register
 
     register(**settings)
-
-
-@click.command()
-@options.path_argument("source", metavar="INPUT")
-@options.path_argument("transform")
-@click.option(
-    "--reference",
-    type=options.PATH,
-    required=True,
-    metavar="IMAGE",
-    help="The fixed image, whose grid the output takes.",
-)
-@options.output("The warped image (.nii.gz).")
-@click.option("--labels", is_flag=True, help="INPUT is a label map.")
-def warp(**settings: Any) -> None:
-    """Apply a .tfm or a pair file to an image."""
-    from regqa.pipeline.single import warp
-
-    warp(**settings)
-
-
-@click.command("export-transform")
-@options.path_argument("pair_file")
-@options.output("The field (.nii.gz).")
-def export_transform(pair_file: Path, output: Path) -> None:
-    """Write a pair file as one ITK displacement field."""
-    from regqa.pipeline.single import export_transform
-
-    export_transform(pair_file, output)

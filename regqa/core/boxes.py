@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 FACES = ("x_min", "x_max", "y_min", "y_max", "z_min", "z_max")
+LEAST_IN_VIEW = 0.1  # of a box, for its organ to count as shown; less is within the error of a face
 
 
 @dataclass(frozen=True, eq=False)

@@ -44,6 +44,13 @@ class Fusion(Choice):
     WEIGHTED = "weighted"
 
 
+class Space(Choice):
+    """The scan that points are given in."""
+
+    FIXED = "fixed"
+    MOVING = "moving"
+
+
 class Correction(Choice):
     """What a study can be given in place of its automatic defaults."""
 

@@ -110,6 +110,12 @@ class Grid:
         shape = np.maximum(voxels_in(self.extent, spacing), 3)
         return self.resized(np.where(np.array(self.shape) == 1, 1, shape))
 
+    def spanning(self, stride: int) -> Grid:
+        """Nodes at most `stride` voxels apart, from the first voxel's centre to the last's."""
+        last = np.array(self.shape) - 1
+        gaps = -(-last // stride)
+        return Grid(tuple((gaps + 1).tolist()), self.affine @ scale_and_shift(last.clip(1) / gaps.clip(1)))
+
     def halved(self) -> Grid:
         """One point at the centre of each block of 2×2×2 voxels."""
         wide = np.array(self.shape) > 1

@@ -1,6 +1,7 @@
 """Images and label maps on other grids."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from regqa.core.compiled import f32, kernel
 from regqa.core.image import Grid, Image
 from regqa.core.lanes import load4
 from regqa.core.sampling import cell_at, is_inside, label_in, number_in
-from regqa.core.transform import Transform, trace
+from regqa.core.transform import PointMap
 
 SLAB_VOXELS = 1 << 20
 
@@ -41,18 +42,23 @@ def within(shape: tuple[int, ...], positions: np.ndarray) -> np.ndarray:
     return inside
 
 
-def warp_image(moving: Image, transform: Transform, grid: Grid, outside: float) -> Image:
-    warped = np.empty(grid.shape, np.float32)
-    for slab in slabs(grid):
-        warped[slab] = sample_intensities(moving.voxels, trace(grid.cropped(slab), [transform], moving.grid), outside)
-    return Image(warped, grid)
+def warp_image(moving: Image, transform: PointMap, grid: Grid, outside: float) -> Image:
+    return Image(warp_series([moving], transform, grid, outside)[0], grid)
 
 
-def warp_labels(moving: Image, transform: Transform, grid: Grid) -> Image:
-    warped = np.empty(grid.shape, np.int32)
+def warp_labels(moving: Image, transform: PointMap, grid: Grid) -> Image:
+    return Image(warp_series([moving], transform, grid)[0], grid)
+
+
+def warp_series(volumes: Sequence[Image], transform: PointMap, grid: Grid, outside: float = 0.0) -> np.ndarray:
+    """Volumes of intensities, or of labels, that share a grid. The transform is followed once for all of them."""
+    warped = np.empty((len(volumes), *grid.shape), volumes[0].voxels.dtype)
+    sample = sample_labels if warped.dtype.kind == "i" else partial(sample_intensities, outside=outside)
     for slab in slabs(grid):
-        warped[slab] = sample_labels(moving.voxels, trace(grid.cropped(slab), [transform], moving.grid))
-    return Image(warped, grid)
+        positions = transform.trace(grid.cropped(slab), volumes[0].grid)
+        for volume, result in zip(volumes, warped, strict=True):
+            result[slab] = sample(volume.voxels, positions)
+    return warped
 
 
 def resize(image: Image, grid: Grid) -> Image:

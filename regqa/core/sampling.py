@@ -7,6 +7,8 @@ import numpy as np
 from regqa.core.compiled import f32, inlined
 from regqa.core.lanes import Vector, lane, load4
 
+AXES = np.eye(4, dtype=np.float32)  # a unit vector in each row
+
 
 class Cell(NamedTuple):
     """The eight voxels around a point: the flat index of the first, the step to the next on each axis, and the
@@ -81,6 +83,35 @@ def vector_at(field: np.ndarray, point: Vector) -> Vector:
     cell = cell_at(field.shape, point)
     near = _vector_in_plane(field, cell.row, cell)
     return mix(near, _vector_in_plane(field, cell.row + cell.step_x, cell), cell.x) if cell.step_x else near
+
+
+@inlined
+def _square(field: np.ndarray, row: int, cell: Cell) -> tuple[Vector, Vector, Vector, Vector]:
+    far = row + cell.step_y
+    return load4(field, row), load4(field, row + cell.step_z), load4(field, far), load4(field, far + cell.step_z)
+
+
+@inlined
+def slopes_at(field: np.ndarray, point: Vector) -> tuple[Vector, Vector, Vector]:
+    """The derivatives of `vector_at` along the three axes."""
+    cell = cell_at(field.shape, point)
+    a, b, c, d = _square(field, cell.row, cell)
+    e, f, g, h = _square(field, cell.row + cell.step_x, cell)
+    x, y, z = cell.x, cell.y, cell.z
+    # Before the first node the field is constant along that axis.
+    dx = mix(mix(e - a, f - b, z), mix(g - c, h - d, z), y) * (lane(point, 0) >= 0)
+    dy = mix(mix(c - a, d - b, z), mix(g - e, h - f, z), x) * (lane(point, 1) >= 0)
+    dz = mix(mix(b - a, d - c, y), mix(f - e, h - g, y), x) * (lane(point, 2) >= 0)
+    return dx, dy, dz
+
+
+@inlined
+def triple_product(first: Vector, second: Vector, third: Vector) -> float:
+    """The determinant of the matrix with these rows."""
+    a, b, c = lane(first, 0), lane(first, 1), lane(first, 2)
+    d, e, f = lane(second, 0), lane(second, 1), lane(second, 2)
+    g, h, i = lane(third, 0), lane(third, 1), lane(third, 2)
+    return a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)
 
 
 @inlined

@@ -26,6 +26,10 @@ class Scan:
     id: str
     image: Path
     labels: Path | None
+    mask: Path | None = None  # of the voxels that count in registration
+
+    def files(self) -> list[Path]:
+        return [path for path in (self.image, self.labels, self.mask) if path]
 
 
 @dataclass(frozen=True)
@@ -50,11 +54,11 @@ class Cohort:
     def atlases(self) -> list[int]:
         return [index for index, scan in enumerate(self.scans) if scan.labels]
 
-    def name_of(self, label: int) -> str:
+    def label_name(self, label: int) -> str:
         return self.label_names.get(label, "")
 
     def files(self) -> list[Path]:
-        return [self.path, *self.withheld, *(path for scan in self.scans for path in (scan.image, scan.labels) if path)]
+        return [self.path, *self.withheld, *(path for scan in self.scans for path in scan.files())]
 
     def protect(self, outputs: Iterable[PathLike], inputs: Iterable[PathLike | None] = ()) -> None:
         """Refuse to write over the cohort's files or other `inputs`, or where an output would join the cohort."""
@@ -122,6 +126,17 @@ def read_cohort(path: PathLike) -> Cohort:
     return cohort
 
 
+def is_cohort(path: Path) -> bool:
+    """As against one scan, which is an image file or a folder of DICOM files."""
+    if not path.is_dir():
+        return path.suffix.lower() in (".csv", ".tsv", ".txt")
+    return any(
+        entry.name.casefold() in _IMAGE_FOLDERS or any(entry.glob("[cC][tT].*"))
+        for entry in visible_entries(path)
+        if entry.is_dir()
+    )
+
+
 def relative_to_table(table: PathLike, cell: str) -> Path:
     """A path in a table, which may have been typed on Windows."""
     return Path(table).parent / cell.replace("\\", "/")
@@ -135,15 +150,10 @@ def visible_entries(folder: Path) -> list[Path]:
 def _read_listing(path: Path) -> Cohort:
     cohort = Cohort(path, [], _label_names(path.with_name("dataset.json")))
     for row in read_table(path, ("id", "image")):
-        labels = row["labels" if "labels" in row.columns else "label"]
+        optional = row["labels" if "labels" in row.columns else "label"], row["registration_mask"]
+        labels, mask = (relative_to_table(path, cell) if cell else None for cell in optional)
         try:
-            cohort.scans.append(
-                Scan(
-                    row.text("id"),
-                    relative_to_table(path, row.text("image")),
-                    relative_to_table(path, labels) if labels else None,
-                )
-            )
+            cohort.scans.append(Scan(row.text("id"), relative_to_table(path, row.text("image")), labels, mask))
         except RegqaError as problem:
             cohort.problems.append(str(problem))
         if len(cohort.scans) > limits.SCANS:

@@ -10,7 +10,7 @@ from pathlib import Path
 from regqa.core.errors import RegqaError, WriteError
 from regqa.core.messages import first_line
 
-PathLike = str | os.PathLike[str]
+PathLike = str | os.PathLike
 _PARTIAL = ".regqa-partial"
 
 
@@ -55,9 +55,9 @@ def sweep_partial(folder: Path, older_than: float, deep: bool = True) -> None:
                 scratch.unlink()
 
 
-def protect_inputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
+def protect_inputs(outputs: Iterable[PathLike | None], inputs: Iterable[object]) -> None:
     """Refuse to write over an input, under any of its names, or to write two outputs to one file."""
-    read = {os.path.realpath(path) for path in inputs if path}
+    read = {os.path.realpath(path) for path in inputs if isinstance(path, PathLike)}
     written = set()
     for output in filter(None, outputs):
         real = os.path.realpath(output)

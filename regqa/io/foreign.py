@@ -11,7 +11,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from regqa.core.image import Grid
-from regqa.io import ants, elastix, greedy, niftyreg
+from regqa.io import ants, elastix, greedy, itk_images, niftyreg
 from regqa.io.files import file_fingerprint, fingerprint
 from regqa.io.images import errors_naming
 from regqa.io.itk_files import grid_of_field
@@ -55,7 +55,7 @@ class Listing:
     def space_of(self, scan: Path, storage: Storage) -> ItkSpace:
         """A scan as the tool that wrote the files reads it."""
         with errors_naming(scan):
-            return niftyreg.space_of(storage) if self.is_niftyreg else ItkSpace.of(scan, storage)
+            return niftyreg.space_of(storage) if self.is_niftyreg else itk_images.space_of(scan, storage)
 
     def read(self) -> Foreign:
         if self.tool == "elastix":

@@ -78,8 +78,10 @@ def _read_nifti_field(path: Path) -> sitk.Image:
         vectors = nifti.read_voxels(stream, header)  # ITK would fill a file that is cut off with zeros
     if niftyreg.is_transform(header):
         return _field_image(*niftyreg.displacements(header, vectors))
-    if shape[2:] == (1, 1, 3) and header["intent_code"] == nifti.VECTOR_INTENT:  # ITK would drop the third axis
-        return _field_image(vectors[:, :, :, 0], Storage(shape[:3], nifti.affine_in_millimetres(header)).full_affine)
+    if shape[3:] == (1, 3) and header["intent_code"] == nifti.VECTOR_INTENT:
+        storage = Storage(shape[:3], nifti.affine_in_millimetres(header))
+        if shape[2] == 1 or storage.is_sheared:  # ITK would drop the third axis, or the shear
+            return _field_image(vectors[:, :, :, 0], storage.full_affine)
     del vectors
     return sitk.ReadImage(str(path))
 

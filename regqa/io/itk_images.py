@@ -1,5 +1,6 @@
 """NRRD, MetaImage and DICOM series, through SimpleITK."""
 
+import math
 import os
 import sys
 from collections.abc import Iterator
@@ -9,7 +10,9 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
+from regqa.io import nifti
 from regqa.io.archive import BEST_DEFLATE_RATIO
+from regqa.io.itk_space import ItkSpace, itk_dimension
 from regqa.io.storage import RAS_TO_LPS, Storage
 
 _READERS = {".nrrd": "NrrdImageIO", ".mha": "MetaImageIO"}
@@ -43,13 +46,45 @@ def affine_of(image: sitk.Image | sitk.ImageFileReader) -> np.ndarray:
     return RAS_TO_LPS @ lps
 
 
-def nifti_affine(path: Path) -> np.ndarray:
-    return affine_of(_header(path, "NiftiImageIO"))
+def space_of(path: Path, storage: Storage) -> ItkSpace:
+    """ITK prefers some qforms to the sform, so its reading of a NIfTI header is asked for, not assumed."""
+    is_upright_2d_file = len(storage.shape) < itk_dimension(storage)
+    if not nifti.is_nifti(path) or is_upright_2d_file:
+        return ItkSpace.stated(storage)
+    with itk_failure("ITK cannot read it, so no ITK transform refers to it"):
+        return ItkSpace(storage, Storage(storage.shape, affine_of(_header(path, "NiftiImageIO"))))
 
 
-def read(path: Path) -> tuple[np.ndarray, Storage]:
+def read(path: Path, series: bool) -> tuple[np.ndarray, Storage]:
     with itk_failure("is cut off or corrupt"):
-        return _read_series(path) if path.is_dir() else _read_file(path)
+        return _read_dicom(path) if path.is_dir() else _read_file(path, series)
+
+
+def from_image(image: sitk.Image, series: bool) -> tuple[np.ndarray, Storage]:
+    _check_scalar(image.GetNumberOfComponentsPerPixel())
+    storage = Storage.of(image.GetSize(), affine_of(image), None, series)
+    return sitk.GetArrayFromImage(image).T, storage
+
+
+def to_image(stored: np.ndarray, storage: Storage, timing: sitk.Image) -> sitk.Image:
+    """Voxels in the stored axis order. A fourth axis of several volumes is spaced as in `timing`."""
+    if stored.ndim == 4 and stored.shape[3] > 1:
+        volumes = [to_image(volume, storage, timing) for volume in np.moveaxis(stored, -1, 0)]
+        return sitk.JoinSeries(volumes, timing.GetOrigin()[3], timing.GetSpacing()[3])
+    ndim = itk_dimension(storage)
+    image = sitk.GetImageFromArray(stored.reshape(storage.volume_shape[:ndim]).T, isVector=False)
+    stated = ItkSpace.stated(storage).theirs
+    lps = RAS_TO_LPS @ (stated.affine if np.linalg.det(stated.affine) else stated.full_affine)
+    spacing = np.linalg.norm(lps[:ndim, :ndim], axis=0)
+    image.SetOrigin(lps[:ndim, 3])
+    image.SetSpacing(spacing)
+    image.SetDirection((lps[:ndim, :ndim] / spacing).ravel())
+    return image
+
+
+def _check_scalar(components: int) -> None:
+    if components > 1:
+        raise ValueError(f"has {components} values a voxel: an RGB picture or a time series, not a scalar image")
 
 
 def _header(path: Path | str, image_io: str) -> sitk.ImageFileReader:
@@ -57,22 +92,19 @@ def _header(path: Path | str, image_io: str) -> sitk.ImageFileReader:
     reader.SetImageIO(image_io)
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
-    if reader.GetNumberOfComponents() > 1:
-        raise ValueError(
-            f"has {reader.GetNumberOfComponents()} values a voxel: an RGB picture or a time series, not a scalar image"
-        )
+    _check_scalar(reader.GetNumberOfComponents())
     return reader
 
 
-def _read_file(path: Path) -> tuple[np.ndarray, Storage]:
+def _read_file(path: Path, series: bool) -> tuple[np.ndarray, Storage]:
     reader = _header(path, _READERS[path.suffix.lower()])
-    storage = Storage(reader.GetSize(), affine_of(reader))
-    if storage.grid.size > path.stat().st_size * BEST_DEFLATE_RATIO:
-        raise ValueError(f"claims {storage.grid.size:,} voxels, more than it can hold")
+    storage = Storage.of(reader.GetSize(), affine_of(reader), None, series)
+    if (size := math.prod(reader.GetSize())) > path.stat().st_size * BEST_DEFLATE_RATIO:
+        raise ValueError(f"claims {size:,} voxels, more than it can hold")
     return sitk.GetArrayFromImage(reader.Execute()).T, storage
 
 
-def _read_series(folder: Path) -> tuple[np.ndarray, Storage]:
+def _read_dicom(folder: Path) -> tuple[np.ndarray, Storage]:
     series = {
         uid: sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder), uid)
         for uid in sitk.ImageSeriesReader.GetGDCMSeriesIDs(str(folder))

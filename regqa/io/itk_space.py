@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from regqa.core.image import HEADER_ROUNDING, Grid, apply_matrix, box_corners
-from regqa.io import nifti
-from regqa.io.images import errors_naming
 from regqa.io.storage import RAS_TO_LPS, Storage
 
 # From regqa's millimetres to ITK's points, by dimension. A slice's coordinates are y and z here, and x and y there.
@@ -32,17 +29,6 @@ class ItkSpace:
         flat = seen_along_z(storage.affine)
         flat[:, :2] *= np.linalg.norm(storage.affine[:, :2], axis=0) / np.linalg.norm(flat[:, :2], axis=0)
         return cls(storage, Storage(storage.shape, flat))
-
-    @classmethod
-    def of(cls, path: Path, storage: Storage) -> ItkSpace:
-        """ITK prefers some qforms to the sform, so its reading of a NIfTI header is asked for, not assumed."""
-        from regqa.io import itk_images  # SimpleITK is slow to import
-
-        is_upright_2d_file = len(storage.shape) < itk_dimension(storage)
-        if not nifti.is_nifti(path) or is_upright_2d_file:
-            return cls.stated(storage)
-        with errors_naming(path), itk_images.itk_failure("ITK cannot read it, so no ITK transform refers to it"):
-            return cls(storage, Storage(storage.shape, itk_images.nifti_affine(path)))
 
     @property
     def grid(self) -> Grid:

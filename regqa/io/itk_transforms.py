@@ -8,10 +8,10 @@ import numpy as np
 from regqa.core.errors import RegqaError
 from regqa.core.image import apply_matrix
 from regqa.core.resample import slabs
-from regqa.core.transform import MATRIX_DECIMALS, Transform
+from regqa.core.transform import MATRIX_DECIMALS, PointMap
 from regqa.io import nifti
 from regqa.io.files import PathLike, write_text
-from regqa.io.images import check_image_output
+from regqa.io.images import check_image_output, stem
 from regqa.io.itk_space import TO_LPS, ItkSpace, itk_dimension
 from regqa.io.storage import Storage
 
@@ -19,6 +19,11 @@ _TEXT_SUFFIXES = (".tfm", ".txt")
 # Without this line, a 2D affine about the origin is in the slices' own planes, as regqa 0.1.0 wrote it.
 _LAID_FLAT = "#Between tilted 2D files as ITK reads them"
 _TILT_TOLERANCE = 1e-4  # far above a header's rounding, and a tenth of a pixel across 1,000
+
+
+def is_itk_file(path: Path) -> bool:
+    """A transform or a field, as against a pair file."""
+    return path.suffix.lower() in (*_TEXT_SUFFIXES, ".mat", ".h5") or stem(path) is not None
 
 
 def check_linear_output(path: PathLike) -> None:
@@ -73,7 +78,7 @@ def read_linear(path: PathLike, ndim: int, scans: Sequence[Storage] = ()) -> np.
     return matrix.round(MATRIX_DECIMALS)
 
 
-def write_field(path: PathLike, transform: Transform, fixed: Storage, moving: Storage) -> None:
+def write_field(path: PathLike, transform: PointMap, fixed: Storage, moving: Storage) -> None:
     """The whole transform as displacements at the fixed file's voxels, in as many dimensions as ITK gives that file."""
     check_image_output(path)
     grid, ndim = fixed.grid, itk_dimension(fixed)
@@ -86,7 +91,7 @@ def write_field(path: PathLike, transform: Transform, fixed: Storage, moving: St
         stored, fixed = field, Storage(grid.shape, fixed.placement @ grid.affine)
     else:
         stored = fixed.to_stored(field)
-    nifti.write(Path(path), stored[:, :, :, None], fixed, is_field=True)
+    nifti.write(Path(path), nifti.to_image(stored[:, :, :, None], fixed, is_field=True))
 
 
 def _to_itk(scans: Sequence[Storage], ndim: int) -> list[np.ndarray]:

@@ -7,6 +7,8 @@ from typing import IO, Any, cast
 
 import nibabel as nib
 import numpy as np
+from nibabel.arrayproxy import ArrayProxy
+from nibabel.spatialimages import SpatialImage
 
 from regqa.io.archive import read_exactly
 from regqa.io.files import atomic
@@ -49,34 +51,41 @@ def affine_in_millimetres(header: nib.Nifti1Header) -> np.ndarray:
 def read_voxels(stream: IO[bytes], header: nib.Nifti1Header) -> np.ndarray:
     """The scaled voxels. Reading on to the end makes gzip verify its checksum, which nibabel's own reader skips."""
     dtype, shape = header.get_data_dtype(), header.get_data_shape()
-    if dtype.fields:
-        raise ValueError("is an RGB picture, not a scalar image")
-    if dtype.kind == "c":
-        raise ValueError("holds complex numbers; save their magnitude")
+    _check_scalar(dtype)
     stream.seek(max(header.get_data_offset(), header.single_vox_offset))
     voxels = np.frombuffer(read_exactly(stream, math.prod(shape) * dtype.itemsize), dtype).reshape(shape, order="F")
     while stream.read(1 << 20):
         pass
-    slope, intercept = header.get_slope_inter()
-    if slope is None or (slope, intercept) == (1, 0):
-        return voxels
-    return voxels * np.float32(slope) + np.float32(intercept)
+    return _scaled(voxels, *header.get_slope_inter())
 
 
-def storage_of(header: nib.Nifti1Header) -> Storage:
-    return Storage(header.get_data_shape(), affine_in_millimetres(header), header)
+def storage_of(header: nib.Nifti1Header, series: bool = False) -> Storage:
+    return Storage.of(header.get_data_shape(), affine_in_millimetres(header), header, series)
 
 
-def read(path: Path) -> tuple[np.ndarray, Storage]:
+def read(path: Path, series: bool) -> tuple[np.ndarray, Storage]:
     with open_nifti(path) as stream:
         header = read_header(stream)
-        storage = storage_of(header)
+        storage = storage_of(header, series)
         return read_voxels(stream, header), storage
 
 
-def write(path: Path, stored: np.ndarray, storage: Storage, is_field: bool = False) -> None:
-    """Write voxels in the stored axis order, with the geometry exactly as the original file states it."""
-    kind = nib.Nifti2Image if isinstance(storage.header, nib.Nifti2Header) else nib.Nifti1Image
+def from_image(image: SpatialImage, series: bool) -> tuple[np.ndarray, Storage]:
+    """Any of nibabel's images, as its NIfTI file would be read."""
+    data: Any = image.dataobj
+    _check_scalar(data.dtype)
+    if isinstance(image, nib.Nifti1Pair):
+        # A new image takes a copy of the header, and brings its geometry up to date.
+        storage = storage_of(_kind_of(image.header)(data, image.affine, image.header).header, series)
+    else:
+        storage = Storage.of(tuple(map(int, image.shape)), image.affine, None, series)
+    if isinstance(data, ArrayProxy):
+        return _scaled(data.get_unscaled(), data.slope, data.inter), storage
+    return np.asarray(data), storage
+
+
+def to_image(stored: np.ndarray, storage: Storage, is_field: bool = False) -> nib.Nifti1Image:
+    """Voxels in the stored axis order, with the geometry exactly as the original file states it."""
     if storage.header is None or is_field:
         # ITK prefers some qforms, so a field states regqa's reading in both forms.
         image = nib.Nifti1Image(stored, storage.affine, dtype=stored.dtype)
@@ -84,11 +93,39 @@ def write(path: Path, stored: np.ndarray, storage: Storage, is_field: bool = Fal
         image.set_qform(storage.affine, 1)
         image.header.set_xyzt_units("mm")
     else:
-        image = kind(stored, None, storage.header.as_byteswapped("="), dtype=stored.dtype)
+        header = storage.header.as_byteswapped("=")
+        header.set_data_shape(stored.shape)
+        image = _kind_of(header)(stored, header.get_best_affine(), header, dtype=stored.dtype)
         image.header["cal_min"] = image.header["cal_max"] = 0
     image.header.set_intent(VECTOR_INTENT if is_field else 0)
+    return image
+
+
+def copy_timing(source: nib.Nifti1Header, series: nib.Nifti1Header) -> None:
+    series["pixdim"][4], series["toffset"] = source["pixdim"][4], source["toffset"]
+    series["xyzt_units"] = series["xyzt_units"] % 8 + source["xyzt_units"] // 8 * 8
+
+
+def write(path: Path, image: nib.Nifti1Image) -> None:
     with atomic(path) as scratch, scratch.open("wb") as raw:
         # No name and no time in the gzip header, so that the same image gives the same bytes.
         stream: Any = gzip.GzipFile("", "wb", 1, raw, mtime=0) if path.name.lower().endswith(".gz") else raw
         with stream:
             image.to_stream(stream)
+
+
+def _kind_of(header: object) -> type[nib.Nifti1Image]:
+    return nib.Nifti2Image if isinstance(header, nib.Nifti2Header) else nib.Nifti1Image
+
+
+def _check_scalar(dtype: np.dtype) -> None:
+    if dtype.fields:
+        raise ValueError("is an RGB picture, not a scalar image")
+    if dtype.kind == "c":
+        raise ValueError("holds complex numbers; save their magnitude")
+
+
+def _scaled(voxels: np.ndarray, slope: float | None, intercept: float | None) -> np.ndarray:
+    if slope is None or (slope, intercept) == (1, 0):
+        return voxels
+    return voxels * np.float32(slope) + np.float32(intercept)

@@ -23,9 +23,7 @@ class Pair:
     similarity: float
     positive_jacobian: float
     note: str = ""
-    # Version 1 lacks the rest. None of it depends on how the moving file stores its scan, just as the transform.
-    moving: Grid | None = None
-    moving_placement: np.ndarray | None = None  # as `Storage.placement`
+    moving: Storage | None = None  # version 1 lacks this and the rest
     fixed_voxels: str = ""  # a `voxel_fingerprint`
     moving_voxels: str = ""
 
@@ -60,12 +58,11 @@ def write_pair(path: PathLike, pair: Pair) -> None:
 
 
 def _arrays_of_scans(pair: Pair) -> dict[str, object]:
-    if pair.moving is None or pair.moving_placement is None:
+    if pair.moving is None:
         return {}
     return {
         "moving_shape": pair.moving.shape,
-        "moving_affine": pair.moving.affine + 0.0,  # a flipped axis leaves negative zeros, whose bytes differ
-        "moving_placement": pair.moving_placement + 0.0,
+        "moving_affine": pair.moving.affine,
         "fixed_voxels": pair.fixed_voxels,
         "moving_voxels": pair.moving_voxels,
     }
@@ -100,12 +97,9 @@ def read_pair_similarity(path: PathLike) -> float:
 def _scans(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     if "moving_shape" not in arrays:
         return {}
-    moving = Grid(tuple(arrays["moving_shape"].tolist()), arrays["moving_affine"])
-    placement = arrays["moving_placement"]
-    require(len(moving.shape) == 3 and placement.shape == moving.affine.shape == (4, 4), "its moving grid is malformed")
-    Storage(moving.shape, placement @ moving.affine)  # refuses sizes and axes that no scan has
+    moving = Storage(tuple(arrays["moving_shape"].tolist()), arrays["moving_affine"])
     voxels = {name: str(arrays[name]) for name in ("fixed_voxels", "moving_voxels")}
-    return {"moving": moving, "moving_placement": placement, **voxels}
+    return {"moving": moving, **voxels}
 
 
 def _transform(arrays: dict[str, np.ndarray]) -> Transform:

@@ -13,6 +13,7 @@ from nibabel import orientations
 from regqa.core import limits
 from regqa.core.image import Grid
 
+_LEAST_SHEAR = 1e-4  # the cosine between two axes that is more than a header's rounding
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
@@ -33,14 +34,21 @@ class Storage:
             raise ValueError(f"has shape {_times(self.shape)}: a time series or several channels, not one image")
         if min(self.shape, default=0) < 1 or sum(size > 1 for size in self.shape) < 2:
             raise ValueError(f"has shape {_times(self.shape)}, which is not a 2D or 3D image")
-        if math.prod(self.shape) > limits.VOXELS:
-            raise ValueError(f"claims {_times(self.shape)} voxels; the limit is {limits.VOXELS:,}")
+        _check_size(self.shape)
         axes = self.full_affine[:3, :3]
         if (
             not np.isfinite(self.full_affine).all()
             or abs(np.linalg.det(axes)) <= 1e-3 * np.linalg.norm(axes, axis=0).prod()
         ):
             raise ValueError("has a header whose voxel size or orientation is zero or not a number")
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], affine: np.ndarray, header: nib.Nifti1Header | None, series: bool) -> Storage:
+        """In a `series`, of each of the volumes along a fourth axis."""
+        if series and len(shape) == 4 and shape[3] > 1:
+            _check_size(shape)
+            shape = shape[:3]
+        return cls(shape, affine, header)
 
     @property
     def volume_shape(self) -> tuple[int, ...]:
@@ -78,12 +86,18 @@ class Storage:
         affine[:3, 0] /= np.linalg.norm(affine[:3, 0])
         return affine @ self.grid.inverse
 
-    def alike(self, grid: Grid, placement: np.ndarray) -> Storage:
-        """Another scan, as it would be if its file had this one's axis order."""
+    @property
+    def is_sheared(self) -> bool:
+        axes = self.grid.affine[:3, :3] / self.grid.spacing
+        return not np.allclose(axes.T @ axes, np.eye(3), atol=_LEAST_SHEAR)
+
+    def cropped(self, region: tuple[slice, ...]) -> Storage:
+        """A part of a volume's `grid`, with the file's axis order."""
+        part = self.grid.cropped(region)
         to_stored = self.inside_to_stored.copy()
-        shape = (np.abs(to_stored[:3, :3]) @ grid.shape).astype(int)
+        shape = (np.abs(to_stored[:3, :3]) @ part.shape).astype(int)
         to_stored[:3, 3] = np.where(to_stored[:3, :3].sum(axis=1) < 0, shape - 1, 0)
-        return Storage(tuple(shape.tolist())[: len(self.shape)], placement @ grid.affine @ np.linalg.inv(to_stored))
+        return Storage(tuple(shape.tolist()), part.affine @ np.linalg.inv(to_stored))
 
     def to_inside(self, stored: np.ndarray) -> np.ndarray:
         return orientations.apply_orientation(stored.reshape(self.volume_shape), self._orientation).transpose(
@@ -125,6 +139,11 @@ def _rotation_onto_axis(direction: np.ndarray, axis: int) -> np.ndarray:
     return (np.eye(3) - 2 * np.outer(target, target)) @ (
         np.eye(3) - 2 * np.outer(between, between) / (between @ between)
     )
+
+
+def _check_size(shape: tuple[int, ...]) -> None:
+    if math.prod(shape) > limits.VOXELS:
+        raise ValueError(f"claims {_times(shape)} voxels; the limit is {limits.VOXELS:,}")
 
 
 def _times(shape: tuple[int, ...]) -> str:

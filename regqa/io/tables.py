@@ -28,6 +28,8 @@ class Row:
     line: int
     columns: list[str]
     cells: dict[str, str]  # a short line has fewer than there are columns
+    header: list[str]  # as typed
+    values: list[str]  # all cells, in order
     repeated: set[str]  # names of several columns, which is harmless until one is read
 
     def __getitem__(self, column: str) -> str:
@@ -54,16 +56,24 @@ class Row:
         return value
 
 
+@dataclass(frozen=True)
+class Copied:
+    """A cell of someone's table, to write as it was. There a number needs no apostrophe, as an id would."""
+
+    text: str
+
+
 def read_table(path: PathLike, required: Sequence[str]) -> Iterator[Row]:
     """The rows under the first line that names all the required columns."""
     text = read_text(path, limits.TABLE_BYTES)
     try:
-        separator, header_row, columns = _find_header(path, text, required)
+        separator, header_row, header = _find_header(path, text, required)
+        columns = _column_names(header)
         reader = _reader(text, separator)
         repeated = {name for name, count in Counter(columns).items() if count > 1}
         for cells in itertools.islice(reader, header_row + 1, None):
             cells = [_unescape(cell.strip()) for cell in cells]
-            row = Row(path, reader.line_num, columns, dict(zip(columns, cells, strict=False)), repeated)
+            row = Row(path, reader.line_num, columns, dict(zip(columns, cells, strict=False)), header, cells, repeated)
             if any(cells[len(columns) :]):
                 raise row.problem(f"has more cells than the header; put quotes around cells that contain {separator!r}")
             if any("\n" in row[column] for column in required):
@@ -78,7 +88,7 @@ def write_table(path: PathLike, columns: Sequence[str], rows: Iterable[Sequence[
     """Write floats in full, NaN as an empty cell, and an apostrophe before text that a spreadsheet would evaluate."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns)
+    writer.writerow(map(_format, columns))
     writer.writerows([_format(cell) for cell in row] for row in rows)
     write_text(path, text.getvalue())
 
@@ -98,7 +108,7 @@ def _find_header(path: PathLike, text: str, required: Sequence[str]) -> tuple[st
             columns = _column_names(cells)
             missing = [name for name in required if name not in columns]
             if not missing:
-                return separator, number, columns
+                return separator, number, [_unescape(cell.strip()) for cell in cells]
             fewest_missing = min(fewest_missing, missing, key=len)
     raise RegqaError(f"{path}: has no column named {', '.join(fewest_missing)}; the header needs {', '.join(required)}")
 
@@ -108,6 +118,8 @@ def _unescape(cell: str) -> str:
 
 
 def _format(cell: object) -> object:
+    if isinstance(cell, Copied):
+        return cell.text if _NUMBER.fullmatch(cell.text) else _format(cell.text)
     if isinstance(cell, str):
         return f"'{cell}" if _FORMULA.match(cell) else cell
     if isinstance(cell, float):

@@ -34,6 +34,14 @@ class ForestFile:
 
     path: PathLike | None = None
 
+    @classmethod
+    def checked(cls, path: PathLike | None) -> "ForestFile":
+        """A user's own file is read at once, so that a bad one is refused whatever the scans."""
+        file = cls(path)
+        if path:
+            _ = file.forest
+        return file
+
     @cached_property
     def forest(self) -> Forest:
         return read_forest(self.path)

@@ -1,14 +1,14 @@
 """Registering a cohort."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+from regqa.core.arguments import check_argument, checked
 from regqa.core.choices import Correction
 from regqa.core.errors import RegqaError
 from regqa.core.messages import log, some_of
@@ -55,7 +55,17 @@ class PairSettings:
     atlases: Collection[str] | None = None
     forget: Collection[str] = ()  # of "forest", "boxes" and "linear", which the pairs folder otherwise remembers
 
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            check_argument(setting.name, getattr(self, setting.name), setting.type)
 
+    def changed(self, options: dict[str, Any]) -> "PairSettings":
+        if unknown := sorted(options.keys() - {setting.name for setting in fields(self)}):
+            raise RegqaError(f"there is no option {some_of(unknown)}")
+        return replace(self, **options)
+
+
+@checked
 def register_all_pairs(
     cohort: PathLike,
     pairs: PathLike,
@@ -63,12 +73,14 @@ def register_all_pairs(
     jobs: int | None = None,
     shard: Shard = Shard(),
     dry_run: bool = False,
+    **options: Any,
 ) -> int:
     """Bring a folder of pair files up to date, and return how many pairs that took.
 
-    A pair that fails is recorded while the rest go on; `PairsFailed` is raised at the end.
+    A pair that fails is recorded while the rest go on; `PairsFailed` is raised at the end. Each of the `settings`
+    may also be given by its name.
     """
-    started = time.time()
+    started, settings = time.time(), settings.changed(options)
     with Workers(jobs) as workers:
         work = _plan(cohort, pairs, settings, workers)
         pending = work.pending(shard)

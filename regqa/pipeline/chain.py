@@ -1,7 +1,9 @@
 """The whole chain, from a cohort to its report."""
 
 from pathlib import Path
+from typing import Any
 
+from regqa.core.arguments import checked
 from regqa.core.errors import RegqaError
 from regqa.core.messages import log
 from regqa.execution.slurm import Slurm, require_slurm
@@ -18,6 +20,7 @@ from regqa.study.plan import holds_imports
 from regqa.study.volume_tables import VOLUME_TABLE
 
 
+@checked
 def run(
     cohort: PathLike,
     output: PathLike,
@@ -25,9 +28,13 @@ def run(
     jobs: int | None = None,
     slurm: Slurm | None = None,
     dry_run: bool = False,
+    **options: Any,
 ) -> Layout:
-    """Do whatever is missing or stale. If some pairs fail, the rest is finished before `PairsFailed` is raised."""
-    layout, failure = Layout(Path(output)), None
+    """Do whatever is missing or stale. If some pairs fail, the rest is finished before `PairsFailed` is raised.
+
+    Each of the `settings` may also be given by its name, as in `partners=4`.
+    """
+    layout, settings, failure = Layout(Path(output)), settings.changed(options), None
     volumes = layout.segmentations / VOLUME_TABLE
     read_cohort(cohort).protect(
         [layout.loops, layout.dice, layout.selection, volumes, layout.report], [settings.forest]

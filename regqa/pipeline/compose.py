@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from regqa.core.arguments import checked
 from regqa.core.errors import RegqaError
 from regqa.core.messages import log, some_of
 from regqa.execution.shards import Shard
@@ -30,6 +31,7 @@ from regqa.study.plan import check_loop_count, holds_imports
 from regqa.study.survey import survey_cohort
 
 
+@checked
 def compose_loops(
     cohort: PathLike,
     pairs: PathLike,

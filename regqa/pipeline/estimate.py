@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from regqa.core.arguments import checked
 from regqa.core.choices import Method, whole_number
 from regqa.core.errors import RegqaError
 from regqa.core.messages import log, some_of
@@ -17,6 +18,7 @@ from regqa.study.loop_files import read_loops
 _DECIMALS = 6
 
 
+@checked
 def estimate_dice(loops: PathLike, output: PathLike, method: str = "calibrated", per_target: bool = False) -> DiceTable:
     """Write the estimated Dice of every atlas on every target."""
     method = Method(method)
@@ -48,6 +50,7 @@ def estimate_dice(loops: PathLike, output: PathLike, method: str = "calibrated",
     return written
 
 
+@checked
 def select_atlas(dice: PathLike, output: PathLike, top: int = 1) -> list[tuple[int, DiceRow]]:
     """Write each target's best atlases by the mean over labels, with their ranks."""
     top = whole_number("top", top)

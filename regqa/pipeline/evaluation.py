@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from regqa.core.arguments import checked
 from regqa.core.choices import whole_number
 from regqa.core.errors import RegqaError
 from regqa.core.messages import some_of
@@ -25,6 +26,7 @@ _MOST_TARGETS = 20
 _FEWEST_SCANS = 4
 
 
+@checked
 def evaluate(
     cohort: PathLike, pairs: PathLike, output: PathLike, splits: int = 20, jobs: int | None = None
 ) -> dict[str, Score]:

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from regqa.core.arguments import checked
 from regqa.core.errors import RegqaError
 from regqa.core.messages import log
 from regqa.execution.workers import Failure, Workers
 from regqa.io.files import PathLike, fingerprint, protect_inputs, sweep_partial, write_text
-from regqa.io.images import errors_naming, read_scan
+from regqa.io.images import errors_naming
+from regqa.io.inputs import InputScan
 from regqa.io.itk_conversion import convert_transform
 from regqa.io.pairs import read_pair, write_pair
 from regqa.io.transform_tables import Entry, read_entries
-from regqa.registration.prepared import PreparedScan, measured_pair
+from regqa.registration.prepared import PreparedScan, measured_pair, prepare
 from regqa.registration.swapped import Side, check_direction
 from regqa.study.coverage import advice_on_loops
 from regqa.study.pair_folder import PairFolder, State
@@ -28,6 +30,7 @@ class _Import:
     images: dict[str, Path]
 
 
+@checked
 def import_transforms(
     cohort: PathLike, table: PathLike, pairs: PathLike, atlases: Collection[str] | None = None, jobs: int | None = None
 ) -> int:
@@ -87,7 +90,7 @@ def _was_checked(work: _Import, entry: Entry) -> bool:
 @lru_cache(maxsize=2)
 def _scan(path: Path, key: str) -> PreparedScan:
     """`key` tells the cache when the file has changed."""
-    return PreparedScan.of(*read_scan(path), "another tool has registered it")
+    return prepare(InputScan.read(path), "another tool has registered it")
 
 
 def _import_one(work: _Import, entry: Entry) -> None:

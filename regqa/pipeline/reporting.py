@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from regqa.core.arguments import checked
 from regqa.core.errors import RegqaError
 from regqa.core.image import Image
 from regqa.core.messages import log, some_of
@@ -27,6 +28,7 @@ from regqa.study.volume_tables import VOLUME_TABLE
 _FEWEST_PICTURES, _MOST_PICTURES = 12, 60
 
 
+@checked
 def report(
     cohort: PathLike,
     folder: PathLike,
@@ -77,7 +79,7 @@ def _read_scans(layout: Layout, survey: Survey, current: str) -> list[ShownScan]
         log.warning(
             "%s: is older than the edits to %s; bring it up to date with regqa segment", folder.table, some_of(outdated)
         )
-        segments |= {name: folder.described(segments[name], survey.cohort.name_of) for name in outdated}
+        segments |= {name: folder.described(segments[name], survey.cohort.label_name) for name in outdated}
     places = survey.cohort.places
     scans = [
         ShownScan(name, places[name], segments[name], labels[ALL]) for name, labels in estimates.by_target().items()

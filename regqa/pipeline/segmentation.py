@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from regqa.core.arguments import checked
 from regqa.core.choices import Fusion
 from regqa.core.errors import RegqaError
 from regqa.core.messages import log, some_of
@@ -61,6 +62,7 @@ class _Segmentation:
         return float(self.gains[electorate, number - 1])
 
 
+@checked
 def segment(
     cohort: PathLike,
     pairs: PathLike,
@@ -90,10 +92,10 @@ def segment(
     wanted = dict.fromkeys([*(listing.ids[target] for target in survey.targets), *targets])
     _delete_outdated(folder, [rows for name, rows in recorded.items() if name not in wanted], listing)
     listed = [
-        row._replace(name=listing.name_of(row.label))
+        row._replace(name=listing.label_name(row.label))
         for target in wanted
         if target in recorded and os.path.lexists(folder.file(target))
-        for row in folder.described(recorded[target], listing.name_of)
+        for row in folder.described(recorded[target], listing.label_name)
     ]
     folder.finish(listed, recorded, started)
     if edited := list(dict.fromkeys(row.target for row in listed if row.edited)):

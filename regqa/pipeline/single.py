@@ -1,197 +1,207 @@
-"""The stages that work on one scan or one pair."""
+"""The stages that work on one scan or one pair. An image may be a path, a nibabel image or a SimpleITK image."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from regqa.core.arguments import checked
 from regqa.core.boxes import Boxes
+from regqa.core.choices import Model, Optimizer
 from regqa.core.errors import RegqaError
-from regqa.core.image import Grid, Image
 from regqa.core.messages import log
-from regqa.core.resample import warp_image, warp_labels
 from regqa.core.transform import Transform
 from regqa.io.boxes import read_boxes, write_boxes
-from regqa.io.files import PathLike, file_fingerprint, protect_inputs
-from regqa.io.images import check_image_output, read_labels, read_scan, read_stored, write_image
-from regqa.io.itk_space import itk_dimension
-from regqa.io.itk_transforms import check_linear_output, is_laid_flat, read_linear, write_field, write_linear
-from regqa.io.pairs import Pair, read_pair, write_pair
-from regqa.io.storage import Storage
+from regqa.io.cohorts import is_cohort
+from regqa.io.files import PathLike, protect_inputs
+from regqa.io.images import ImageSource, check_image_output, name_of, save_image
+from regqa.io.inputs import InputScan, Series, check_same_dimension
+from regqa.io.itk_transforms import check_linear_output, is_itk_file, read_linear, write_linear
 from regqa.organs.forest_files import ForestFile, forest_path, read_forest
-from regqa.organs.hounsfield import why_not_hounsfield
-from regqa.organs.localize import NoOrgans, find_organs
-from regqa.registration.backwards import is_backwards
-from regqa.registration.divergence import organ_maps
-from regqa.registration.prepared import PreparedScan, align, anatomy_note, common_organs, register_pair
-from regqa.study.pair_work import key_of
-from regqa.study.plan import matrix_fingerprint, pair_fingerprint
-from regqa.study.survey import image_facts
+from regqa.pipeline.organs import localize_cohort, localize_scan
+from regqa.registration.prepared import PreparedScan, align, anatomy_note, common_organs, prepare, register_pair
+from regqa.registration.result import Registration
+from regqa.study.pair_work import single_fingerprint
 
 
+@checked
 def localize(
-    image: PathLike,
-    output: PathLike,
+    image: ImageSource,
+    output: PathLike | None = None,
     forest: PathLike | None = None,
     maps: PathLike | None = None,
     plot: PathLike | None = None,
-) -> Boxes:
-    """Write a CT scan's organ boxes, and on request their probability maps and a picture."""
+    jobs: int | None = None,
+) -> Boxes | dict[str, Boxes]:
+    """Find a CT scan's organ boxes, and on request write them, their probability maps and a picture.
+
+    For a cohort in place of the `image`, the outputs are folders, and the boxes come back by id.
+    """
+    if isinstance(image, PathLike) and is_cohort(Path(image)):
+        return localize_cohort(image, output, forest, maps, plot, jobs)
     protect_inputs([output, maps, plot], [image, forest_path(forest)])
     check_image_output(maps)
-    trees, (scan, storage) = read_forest(forest), read_scan(image)
-    try:
-        boxes = find_organs(scan, trees)
-    except NoOrgans as reason:
-        raise RegqaError(f"{image}: no organs can be placed in it: {reason}") from reason
-    if plot:
-        from regqa.report.pictures import plot_boxes  # matplotlib is slow to import
-
-        plot_boxes(plot, scan, boxes)
-    if maps:
-        write_image(maps, organ_maps(boxes, scan.grid), storage)
-    write_boxes(output, boxes)
+    boxes = localize_scan(image, read_forest(forest), maps, plot)
+    if output:
+        write_boxes(output, boxes)
     return boxes
 
 
+@checked
 def register_linear(
-    fixed: PathLike,
-    moving: PathLike,
-    output: PathLike,
+    fixed: ImageSource,
+    moving: ImageSource,
+    output: PathLike | None = None,
     model: str = "affine",
     optimizer: str = "sgd",
     forest: PathLike | None = None,
-    fixed_boxes: PathLike | None = None,
-    moving_boxes: PathLike | None = None,
+    fixed_boxes: PathLike | Boxes | None = None,
+    moving_boxes: PathLike | Boxes | None = None,
     use_organs: bool = True,
     warped: PathLike | None = None,
+    fixed_mask: ImageSource | None = None,
+    moving_mask: ImageSource | None = None,
 ) -> np.ndarray:
-    """Write an ITK transform from fixed to moving points, and return it as a 4×4 matrix in RAS."""
-    protect_inputs([output, warped], [fixed, moving, forest_path(forest), fixed_boxes, moving_boxes])
-    check_linear_output(output)
+    """The 4×4 matrix from fixed to moving points in RAS. `output` gets it as an ITK transform."""
+    model, optimizer, boxes = Model(model), Optimizer(optimizer), (fixed_boxes, moving_boxes)
+    protect_inputs([output, warped], [fixed, moving, forest_path(forest), *boxes, fixed_mask, moving_mask])
+    if output:
+        check_linear_output(output)
     check_image_output(warped)
-    scans = _read_pair(fixed, moving)
+    scans = _read_both(fixed, moving, fixed_mask, moving_mask)
     if use_organs:
-        first, second = _prepare_pair([fixed, moving], scans, forest, [fixed_boxes, moving_boxes])
+        first, second = _prepare_both(scans, forest, boxes)
     else:
-        first, second = (PreparedScan.of(*scan, "they were turned off") for scan in scans)
+        first, second = (prepare(scan, "they were turned off") for scan in scans)
     matrix = align(first, second, model, optimizer)
-    write_linear(output, matrix, first.storage, second.storage)
+    if output:
+        write_linear(output, matrix, first.storage, second.storage)
     if warped:
-        _write_warped(warped, scans[1][0], Transform.from_matrix(matrix, first.storage.grid), first.storage)
+        _write_warped(
+            warped, Registration.of(Transform.from_matrix(matrix, first.storage.grid), first.storage), scans[1]
+        )
     return matrix
 
 
+@checked
 def register(
-    fixed: PathLike,
-    moving: PathLike,
-    output: PathLike,
-    initial: PathLike | None = None,
+    fixed: ImageSource,
+    moving: ImageSource,
+    output: PathLike | None = None,
+    initial: PathLike | np.ndarray | None = None,
     forest: PathLike | None = None,
     warped: PathLike | None = None,
-) -> Pair:
-    """Write one pair file, the same as `register_all_pairs` would. `initial` takes the place of the linear stage."""
-    protect_inputs([output, warped], [fixed, moving, initial, forest_path(forest)])
+    fixed_mask: ImageSource | None = None,
+    moving_mask: ImageSource | None = None,
+) -> Registration:
+    """Register two scans as `register_all_pairs` would. Only voxels inside a mask count.
+
+    `initial` takes the place of the linear stage: an ITK transform's file, or a matrix from `register_linear`.
+    """
+    protect_inputs([output, warped], [fixed, moving, initial, forest_path(forest), fixed_mask, moving_mask])
     check_image_output(warped)
-    scans = _read_pair(fixed, moving)
-    linear = read_linear(initial, scans[0][0].grid.ndim, [storage for _, storage in scans]) if initial else None
-    first, second = _prepare_pair([fixed, moving], scans, forest, [None, None], quiet=linear is not None)
-    facts = [image_facts(*scan) for scan in scans]
-    fixed_key, moving_key = (key_of(each, file_fingerprint(forest_path(forest))) for each in facts)
-    given = "" if linear is None else matrix_fingerprint(linear)
-    pair = register_pair(first, second, pair_fingerprint(moving_key, fixed_key, facts[0].layout, given), linear)
-    write_pair(output, pair)
+    scans = _read_both(fixed, moving, fixed_mask, moving_mask)
+    if isinstance(initial, PathLike):
+        initial = read_linear(initial, scans[0].image.grid.ndim, [scan.storage for scan in scans])
+    elif initial is not None and not (
+        initial.shape == (4, 4) and np.isfinite(initial).all() and np.linalg.det(initial)
+    ):
+        raise RegqaError("initial must be a 4×4 matrix that can be inverted")
+    first, second = _prepare_both(scans, forest, (None, None), quiet=initial is not None)
+    pair = register_pair(first, second, single_fingerprint(*scans, forest, initial), initial)
+    registration = Registration(pair, f"{scans[1].name} onto {scans[0].name}")
+    if output:
+        registration.save(output)
     if warped:
-        _write_warped(warped, scans[1][0], pair.transform, first.storage)
-    return pair
+        _write_warped(warped, registration, scans[1])
+    return registration
 
 
-def warp(source: PathLike, transform: PathLike, reference: PathLike, output: PathLike, labels: bool = False) -> None:
-    """Resample an image in the moving space onto the grid of one in the fixed space."""
+@checked
+def warp(
+    source: ImageSource,
+    transform: PathLike | Registration,
+    reference: ImageSource,
+    output: PathLike | None = None,
+    labels: bool = False,
+    inverse: bool = False,
+) -> Any:
+    """Resample an image in the moving space onto the grid of one in the fixed space, or the `inverse` way.
+
+    It answers in the kind of object that `source` is, and with a nibabel image for a path.
+    """
     protect_inputs([output], [source, transform, reference])
     check_image_output(output)
-    reference_image, storage = read_scan(reference, allow_constant=True)
-    image = read_labels(source) if labels else read_scan(source, allow_constant=True)[0]
-    _check_same_dimension(reference, storage.grid, source, image.grid)
-    if Path(transform).suffix.lower() in (".tfm", ".txt", ".mat", ".h5"):
-        slices = [storage, read_stored(source)[1]] if storage.grid.ndim == 2 else []
-        mapping = Transform.from_matrix(read_linear(transform, storage.grid.ndim, slices), storage.grid)
+    target, series = InputScan.read(reference, allow_constant=True), Series.read(source, labels)
+    check_same_dimension(target.name, target.storage.grid, name_of(source), series.storage.grid)
+    if isinstance(transform, Registration):
+        registration = transform
+    elif is_itk_file(Path(transform)):
+        from regqa.registration.itk_registrations import read_itk_registration  # SimpleITK is slow to import
+
+        storages, sources = [target.storage, series.storage], [reference, source]
+        if inverse:
+            storages, sources = storages[::-1], sources[::-1]
+        registration = read_itk_registration(Path(transform), storages, sources)
     else:
-        pair = read_pair(transform)
-        mapping = pair.transform
-        _check_same_dimension(reference, storage.grid, transform, mapping.control)
-        if is_backwards(pair, image, reference_image):
-            raise RegqaError(
-                f"{transform}: would be applied backwards: it carries the moving scan onto the fixed one, "
-                f"but {source} belongs to the fixed scan or {reference} to the moving one; use the opposite pair"
-            )
-    if labels:
-        write_image(output, warp_labels(image, mapping, storage.grid).voxels, storage)
-    else:
-        _write_warped(output, image, mapping, storage)
+        registration = Registration.load(transform)
+    warped = (registration.inverse if inverse else registration).carry(series, target)
+    if output:
+        save_image(output, warped)
+    return warped
 
 
-def export_transform(pair_file: PathLike, output: PathLike) -> None:
-    """Write a pair file's whole transform as an ITK displacement field on the fixed grid."""
-    protect_inputs([output], [pair_file])
-    pair = read_pair(pair_file)
-    fixed = pair.fixed
-    if pair.moving is None or pair.moving_placement is None:
-        moving = fixed
-        if fixed.grid.ndim == 2 and (itk_dimension(fixed) == 3 or is_laid_flat(fixed)):
-            log.warning(
-                "%s: does not record the moving slice's plane, so the field takes it for the fixed slice's; "
-                "if they differ, delete the file and register the pair again",
-                pair_file,
-            )
-    else:
-        moving = fixed.alike(pair.moving, pair.moving_placement)
-        if itk_dimension(fixed) == 2 and is_laid_flat(moving):
-            log.warning(
-                "%s: the moving slice is tilted, and where ITK puts a tilted 2D file depends on its axis order; "
-                "the field holds if that is the same as the fixed file's",
-                pair_file,
-            )
-    write_field(output, pair.transform, fixed, moving)
+@checked
+def export_transform(
+    pair_file: PathLike | Registration,
+    output: PathLike,
+    inverse: bool = False,
+    jacobian: PathLike | None = None,
+    reference: ImageSource | None = None,
+) -> None:
+    """Write the whole transform as an ITK displacement field on the fixed grid, or its `inverse` on the moving grid.
+
+    `reference` is the moving scan, whose grid a pair file from 0.1.0 does not record.
+    """
+    protect_inputs([output, jacobian], [pair_file, reference])
+    check_image_output(output)
+    check_image_output(jacobian)
+    registration = pair_file if isinstance(pair_file, Registration) else Registration.load(pair_file, reference)
+    registration = registration.inverse if inverse else registration
+    registration.save(output)
+    if jacobian:
+        save_image(jacobian, registration.jacobian())
 
 
-def _read_pair(fixed: PathLike, moving: PathLike) -> list[tuple[Image, Storage]]:
-    scans = [read_scan(fixed), read_scan(moving)]
-    _check_same_dimension(fixed, scans[0][0].grid, moving, scans[1][0].grid)
-    return scans
+def _read_both(
+    fixed: ImageSource, moving: ImageSource, fixed_mask: ImageSource | None, moving_mask: ImageSource | None
+) -> tuple[InputScan, InputScan]:
+    first, second = InputScan.read(fixed, fixed_mask), InputScan.read(moving, moving_mask)
+    check_same_dimension(first.name, first.image.grid, second.name, second.image.grid)
+    return first, second
 
 
-def _check_same_dimension(first: PathLike, first_grid: Grid, second: PathLike, second_grid: Grid) -> None:
-    if first_grid.ndim != second_grid.ndim:
-        raise RegqaError(f"{second}: is {second_grid.ndim}D, but {first} is {first_grid.ndim}D")
-
-
-def _prepare_pair(
-    paths: list[PathLike],
-    scans: list[tuple[Image, Storage]],
-    forest: PathLike | None,
-    boxes: list[PathLike | None],
-    quiet: bool = False,
+def _prepare_both(
+    scans: Sequence[InputScan], forest: PathLike | None, boxes: Sequence[PathLike | Boxes | None], quiet: bool = False
 ) -> list[PreparedScan]:
-    if forest:
-        read_forest(forest)
-    trees = ForestFile(forest)
-    prepared = [
-        PreparedScan.of(*scan, read_boxes(table) if table else trees) for scan, table in zip(scans, boxes, strict=True)
-    ]
+    trees = ForestFile.checked(forest)
+    given = [read_boxes(table) if isinstance(table, PathLike) else table for table in boxes]
+    prepared = [prepare(scan, own or trees) for scan, own in zip(scans, given, strict=True)]
     if not quiet and not common_organs(*prepared):
         reasons = [
-            f"{path}: {scan.why_no_boxes}" for path, scan in zip(paths, prepared, strict=True) if scan.why_no_boxes
+            f"{scan.name}: {ready.why_no_boxes}"
+            for scan, ready in zip(scans, prepared, strict=True)
+            if ready.why_no_boxes
         ]
         log.info(
             "Organs do not apply, so the scans are aligned by mutual information alone (%s)",
             reasons[0] if reasons else "their boxes share no organ",
         )
     if note := anatomy_note(*prepared):
-        log.warning("%s and %s: %s", *paths, note)
+        log.warning("%s and %s: %s", scans[0].name, scans[1].name, note)
     return prepared
 
 
-def _write_warped(path: PathLike, moving: Image, transform: Transform, fixed: Storage) -> None:
-    """Beyond the moving scan lies 0, as in ITK, except in CT, where 0 is water and air is wanted."""
-    outside = 0.0 if why_not_hounsfield(moving) else max(float(moving.voxels.min()), -1024.0)
-    write_image(path, warp_image(moving, transform, fixed.grid, outside).voxels, fixed)
+def _write_warped(path: PathLike, registration: Registration, moving: InputScan) -> None:
+    save_image(path, registration.carry(Series(moving.name, [moving.image], moving.storage), None))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from regqa.core.arguments import checked
 from regqa.core.errors import RegqaError
 from regqa.execution.workers import Workers
 from regqa.io.cohorts import PLAN_NAME
@@ -32,6 +33,7 @@ class Status:
         return self.pairs.total() - self.pairs[State.DONE] - self.pairs[State.FAILED]
 
 
+@checked
 def status(folder: PathLike, cohort: PathLike | None = None, atlases: Collection[str] | None = None) -> Status:
     """`folder` is a pairs folder or the output of `run`. Only with the cohort are changed scans and labels noticed."""
     layout = Layout(Path(folder))

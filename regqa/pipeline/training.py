@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from regqa.core import limits
+from regqa.core.arguments import checked
 from regqa.core.errors import RegqaError
 from regqa.core.image import Image
 from regqa.core.messages import log, some_of
@@ -14,7 +15,8 @@ from regqa.execution.workers import Failure, Workers
 from regqa.io.boxes import KnownBox, organ_name, read_known_boxes
 from regqa.io.cohorts import Scan, read_cohort, visible_entries
 from regqa.io.files import PathLike, protect_inputs
-from regqa.io.images import label_values, read_image, read_labels, stem
+from regqa.io.images import read_image, read_labels, stem
+from regqa.io.voxels import label_values
 from regqa.organs import train
 from regqa.organs.augment import Example
 from regqa.organs.features import MAX_EXTENT, coarsen
@@ -33,6 +35,7 @@ class _Sources:
         return self.wanted is None or organ in self.wanted
 
 
+@checked
 def train_forest(
     cohort: PathLike,
     output: PathLike,

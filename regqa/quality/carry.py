@@ -63,15 +63,6 @@ def carry(atlas: Atlas, label: int, path: list[Transform], target: Image) -> Car
     return Carried(share, apply_curve(grey, grey_curve(*paired_greys(grey, target.voxels, covered))[0]), covered)
 
 
-def points_in_target(transform: Transform, points: np.ndarray) -> np.ndarray:
-    """Roughly the fixed points that a transform maps onto these moving points, by damped fixed-point iteration."""
-    back = np.linalg.inv(transform.linear)
-    estimate = apply_matrix(back, points)
-    for _ in range(12):
-        estimate += 0.6 * (points - transform.map_points(estimate)) @ back[:3, :3].T
-    return estimate
-
-
 def share_in_view(points: np.ndarray, grid: Grid) -> float:
     indices = apply_matrix(grid.inverse, points)
     return float(((indices >= -1) & (indices <= grid.shape)).all(axis=1).mean())

@@ -11,7 +11,7 @@ import numpy as np
 from regqa.core.image import Grid, Image
 from regqa.core.resample import box_mean, sample_intensities
 from regqa.core.transform import Transform, trace
-from regqa.quality.carry import Atlas, Carried, carry, points_in_target, region_around, share_in_view
+from regqa.quality.carry import Atlas, Carried, carry, region_around, share_in_view
 
 TWO_HOP_PATHS = 32  # for each target, so that the cost of a vote does not grow with the cohort
 _NOISE = np.float32(3e-3)  # squared grey difference below which patches count as alike
@@ -54,7 +54,7 @@ class Target:
         """For each label and atlas, the atlas's sample points in this scan."""
         samples: dict[int, dict[int, np.ndarray]] = {}
         for index, atlas in self.atlases.items():
-            landed = points_in_target(self.load(index, self.index), np.array(list(atlas.sample_points.values())))
+            landed = self.load(index, self.index).inverse.map_points(np.array(list(atlas.sample_points.values())))
             for label, points in zip(atlas.sample_points, landed, strict=True):
                 samples.setdefault(label, {})[index] = points
         return samples

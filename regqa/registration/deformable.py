@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from regqa.core.image import Grid, Image
+from regqa.core.image import Grid
 from regqa.core.resample import box_mean, sample_intensities, within
 from regqa.core.transform import Transform, trace
 from regqa.registration.contrast import apply_curve, grey_curve, local_correlation, paired_greys, texture_ratio
@@ -47,16 +47,23 @@ def fit_deformable(fixed: Pyramid, moving: Pyramid, linear: np.ndarray) -> Trans
 
 def similarity(fixed: Pyramid, moving: Pyramid, transform: Transform) -> float:
     """The mean size of the local correlation over the fixed scan's content that the moving scan covers: 0 to 1."""
-    image = fixed.levels[:2][-1]
-    warped, overlap = _warp(image, moving, transform)
+    level = min(1, len(fixed.levels) - 1)
+    image, (warped, overlap) = fixed.levels[level], _warp(fixed, level, moving, transform)
     judged = overlap & is_content(image.voxels, fixed.background)
     return float(np.abs(local_correlation(image.voxels, warped, 2)[judged]).mean()) if judged.any() else 0.0
 
 
-def _warp(image: Image, moving: Pyramid, transform: Transform) -> tuple[np.ndarray, np.ndarray]:
-    source = moving.nearest(image.grid.mean_spacing)
-    positions = trace(image.grid, [transform], source.grid)
-    return sample_intensities(source.voxels, positions), within(source.grid.shape, positions)
+def _warp(fixed: Pyramid, level: int, moving: Pyramid, transform: Transform) -> tuple[np.ndarray, np.ndarray]:
+    """The moving scan on a level of the fixed one, and where both are in view and inside their masks."""
+    grid = fixed.levels[level].grid
+    source = moving.nearest(grid.mean_spacing)
+    positions = transform.trace(grid, source.grid)
+    overlap = within(source.grid.shape, positions)
+    if moving.mask:
+        overlap &= sample_intensities(moving.mask.nearest(grid.mean_spacing).voxels, positions) > 0.5
+    if fixed.mask:
+        overlap &= fixed.mask.levels[level].voxels > 0.5
+    return sample_intensities(source.voxels, positions), overlap
 
 
 def _describe_pair(
@@ -64,7 +71,7 @@ def _describe_pair(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Both scans' descriptors on the fixed level's grid and in one contrast, and where the scans overlap."""
     grey = fixed.levels[level].voxels
-    warped, overlap = _warp(fixed.levels[level], moving, transform)
+    warped, overlap = _warp(fixed, level, moving, transform)
     ratio = texture_ratio(grey, warped, overlap & is_content(grey, fixed.background))
     unlike = max(ratio, 1 / ratio) > _UNLIKE_TEXTURE
     fixed_matched = moving_matched = None

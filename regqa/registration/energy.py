@@ -59,6 +59,10 @@ class Energy:
         if "points" not in self.fixed.memo:
             image, rng = self.fixed.levels[-2:][0], np.random.default_rng(0)
             indices = _homogeneous(rng.random((4 * POOL, 3)) * (np.array(image.grid.shape) - 1))
+            if mask := self.fixed.mask:
+                voxels = rng.choice(np.argwhere(mask.finest.voxels), 4 * POOL) + rng.random((4 * POOL, 3)) - 0.5
+                voxels = voxels.clip(0, np.array(mask.finest.grid.shape) - 1)
+                indices = _homogeneous(apply_matrix(image.grid.inverse @ mask.finest.grid.affine, voxels))
             depth = box_mean(is_content(image.voxels, self.fixed.background).astype(np.float32), 2)
             kept = (sample_intensities(depth, indices) >= 0.6 * depth.max()) | (rng.random(len(indices)) < _ANYWHERE)
             self.fixed.memo["points"] = _homogeneous(
@@ -77,8 +81,8 @@ class Energy:
         return MutualInformation(
             self.points,
             self.fixed.memo["grey", level],
-            self.moving.nearest(image.grid.mean_spacing),
-            float(full_overlap),
+            self.moving.masked(image.grid.mean_spacing),
+            float(full_overlap) * min(1, self.moving.masked_in_share / self.fixed.masked_in_share),
         )
 
     def terms(self, level: int) -> list[Term]:

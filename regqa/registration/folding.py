@@ -6,7 +6,7 @@ from regqa.core.compiled import f32, inlined, kernel
 from regqa.core.image import Grid
 from regqa.core.lanes import Vector, lane, load4
 from regqa.core.resample import slabs
-from regqa.core.sampling import Cell, cell_at, mix
+from regqa.core.sampling import AXES, slopes_at, triple_product
 from regqa.core.transform import Transform, trace
 
 _SAFE_DETERMINANT = 0.02
@@ -41,11 +41,7 @@ def unfolded_share(transform: Transform, fixed: Grid) -> float:
 @inlined
 def _determinant(dx: Vector, dy: Vector, dz: Vector) -> float:
     """Of the identity plus the field's derivatives along the three axes."""
-    one = f32(1)
-    a, b, c = lane(dx, 0) + one, lane(dx, 1), lane(dx, 2)
-    d, e, f = lane(dy, 0), lane(dy, 1) + one, lane(dy, 2)
-    g, h, i = lane(dz, 0), lane(dz, 1), lane(dz, 2) + one
-    return a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)
+    return triple_product(dx + load4(AXES, 0), dy + load4(AXES, 1), dz + load4(AXES, 2))
 
 
 @inlined
@@ -104,24 +100,10 @@ def _smooth_around(field: np.ndarray, folded: np.ndarray) -> np.ndarray:
     return affected
 
 
-@inlined
-def _square(field: np.ndarray, row: int, cell: Cell) -> tuple[Vector, Vector, Vector, Vector]:
-    far = row + cell.step_y
-    return load4(field, row), load4(field, row + cell.step_z), load4(field, far), load4(field, far + cell.step_z)
-
-
 @kernel
 def _count_positive(field: np.ndarray, nodes: np.ndarray, handedness: float) -> int:
     positive = 0
     for index in range(nodes.size // 4):
-        point = load4(nodes, index)
-        cell = cell_at(field.shape, point)
-        a, b, c, d = _square(field, cell.row, cell)
-        e, f, g, h = _square(field, cell.row + cell.step_x, cell)
-        x, y, z = cell.x, cell.y, cell.z
-        # Before the first node the field is constant along that axis.
-        dx = mix(mix(e - a, f - b, z), mix(g - c, h - d, z), y) * (lane(point, 0) >= 0)
-        dy = mix(mix(c - a, d - b, z), mix(g - e, h - f, z), x) * (lane(point, 1) >= 0)
-        dz = mix(mix(b - a, d - c, y), mix(f - e, h - g, y), x) * (lane(point, 2) >= 0)
+        dx, dy, dz = slopes_at(field, load4(nodes, index))
         positive += _determinant(dx, dy, dz) * handedness > 0
     return positive

@@ -14,15 +14,16 @@ _BACKGROUND_BAND = 0.05
 _MARGIN = 0.03  # of background, kept around the content
 
 
-def content_in_grey(image: Image, cubic: bool) -> tuple[Image, float]:
+def content_in_grey(image: Image, cubic: bool, has_border: bool = True) -> tuple[Image, float]:
     """The scan without its empty margins, with grey in [0, 1], and its background's grey (NaN if it has none).
 
-    Voxels are made cubes if asked, and whenever the scan has to shrink to `MAX_WORKING_VOXELS`.
+    Voxels are made cubes if asked, and whenever the scan has to shrink to `MAX_WORKING_VOXELS`. The background is
+    told from the border, so there is none if that is masked out.
     """
     step = max(1, int((image.grid.size / _STATISTICS_VOXELS) ** (1 / image.grid.ndim)))
     sparse = image.voxels[::step, ::step, ::step]
     low, high = _grey_range(image, sparse)
-    background = _background(sparse.clip(low, high), low, high)
+    background = _background(sparse.clip(low, high), low, high) if has_border else np.nan
     if np.isfinite(background):
         image = _crop_background(image, background, low, high)
     grid = image.grid
@@ -36,6 +37,10 @@ def content_in_grey(image: Image, cubic: bool) -> tuple[Image, float]:
 
 def is_content(grey: np.ndarray, background: float) -> np.ndarray:
     return ~(np.abs(grey - background) < _BACKGROUND_BAND)
+
+
+def border_of(voxels: np.ndarray) -> np.ndarray:
+    return np.concatenate([voxels.take([0, -1], axis).ravel() for axis in range(3) if voxels.shape[axis] > 1])
 
 
 def _crop_background(image: Image, background: float, low: float, high: float) -> Image:
@@ -67,7 +72,7 @@ def _grey_range(image: Image, sparse: np.ndarray) -> tuple[float, float]:
 
 def _background(sparse: np.ndarray, low: float, high: float) -> float:
     """The grey that makes up much of the image's border, or NaN if none does."""
-    border = np.concatenate([sparse.take([0, -1], axis).ravel() for axis in range(3) if sparse.shape[axis] > 1])
+    border = border_of(sparse)
     counts, edges = np.histogram(border, round(1 / _BACKGROUND_BAND), (low, high))
     commonest = counts.argmax()
     if counts[commonest] < 0.3 * border.size:

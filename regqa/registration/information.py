@@ -84,6 +84,9 @@ def _information(
             value, slopes[index, 0], slopes[index, 1], slopes[index, 2] = _value_and_slope(
                 flat, cell_at(moving.shape, point)
             )
+            if np.isnan(value):  # outside the mask
+                slopes[index, 0] = slopes[index, 1] = slopes[index, 2] = 0
+                continue
             places[index] = place = min(max(value, 0.0), 0.9999) * bins
             row, column = min(int(grey[index] * bins), bins - 1), int(place)
             part = place - column

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from regqa.core.boxes import Boxes
-from regqa.core.choices import Model, Optimizer
 from regqa.core.image import Grid, scale_and_shift
 from regqa.core.transform import MATRIX_DECIMALS
 from regqa.registration.divergence import OUT_OF_VIEW_WEIGHT
@@ -25,7 +24,6 @@ _BODIES_DIFFER = 10.0  # mm by which a face strays between people, however well 
 
 def fit_linear(energy: Energy, model: str = "affine", optimizer: str = "sgd") -> np.ndarray:
     """The 4×4 matrix from fixed to moving points."""
-    model, optimizer = Model(model), Optimizer(optimizer)
     centre = energy.fixed.finest.grid.centre
     shifts = [organ_shift(*energy.organs) + centre] if energy.organs else _search_shifts(energy)
     matrix = _minimise(energy, [scale_and_shift(shift=shift) for shift in shifts], model, optimizer)

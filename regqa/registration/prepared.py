@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from regqa.core.boxes import Boxes
-from regqa.core.image import Image
+from regqa.core.errors import RegqaError
 from regqa.core.transform import Transform
+from regqa.io.inputs import InputScan
 from regqa.io.pairs import Pair, as_stored, voxel_fingerprint
 from regqa.io.storage import Storage
 from regqa.organs.forest_files import ForestFile
@@ -18,9 +19,11 @@ from regqa.registration.deformable import fit_deformable, similarity
 from regqa.registration.energy import Energy
 from regqa.registration.folding import unfolded_share
 from regqa.registration.linear import fit_linear, share_anatomy
+from regqa.registration.masks import filled_outside
 from regqa.registration.pyramid import Pyramid, build_pyramid
 
 NO_COMMON_ANATOMY = "the scans have no anatomy in common"
+_HOLES_ONLY = 0.75  # a mask that keeps less of the scan may leave the forest too little of the body to go by
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,18 +34,23 @@ class PreparedScan:
     boxes: Boxes | None
     why_no_boxes: str = ""
 
-    @classmethod
-    def of(cls, image: Image, storage: Storage, organs: ForestFile | Boxes | str) -> PreparedScan:
-        """`organs` is a forest to find them with, their boxes, or the reason to go without."""
-        if isinstance(organs, ForestFile):
-            try:
-                organs = why_not_hounsfield(image) or find_organs(image, organs.forest)
-            except NoOrgans as reason:
-                organs = str(reason)
-        elif isinstance(organs, Boxes) and image.grid.ndim == 2:
-            organs = "it is a 2D image"
-        scan = build_pyramid(image), storage, voxel_fingerprint(image)
-        return cls(*scan, None, organs) if isinstance(organs, str) else cls(*scan, organs)
+
+def prepare(scan: InputScan, organs: ForestFile | Boxes | str) -> PreparedScan:
+    """`organs` is a forest to find them with, their boxes, or the reason to go without."""
+    image = scan.image if scan.mask is None else filled_outside(scan.image, scan.mask)
+    if isinstance(organs, ForestFile):
+        seen = image if scan.mask is None or scan.mask.mean() > _HOLES_ONLY else scan.image
+        try:
+            organs = why_not_hounsfield(seen) or find_organs(seen, organs.forest)
+        except NoOrgans as reason:
+            organs = str(reason)
+    elif isinstance(organs, Boxes) and image.grid.ndim == 2:
+        organs = "it is a 2D image"
+    pyramid = build_pyramid(image, scan.mask)
+    if pyramid.mask and not pyramid.mask.finest.voxels.any():
+        raise RegqaError(f"{scan.name}: its mask keeps too little of it to register")
+    known = pyramid, scan.storage, voxel_fingerprint(scan.image)
+    return PreparedScan(*known, None, organs) if isinstance(organs, str) else PreparedScan(*known, organs)
 
 
 def common_organs(fixed: PreparedScan, moving: PreparedScan) -> tuple[Boxes, Boxes] | None:
@@ -86,8 +94,7 @@ def measured_pair(fixed: PreparedScan, moving: PreparedScan, transform: Transfor
         similarity(fixed.pyramid, moving.pyramid, transform),
         unfolded_share(transform, fixed.storage.grid),
         anatomy_note(fixed, moving),
-        moving.storage.grid,
-        moving.storage.placement,
+        moving.storage,
         fixed.voxels,
         moving.voxels,
     )

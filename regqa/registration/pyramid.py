@@ -9,7 +9,7 @@ import numpy as np
 
 from regqa.core.image import Image
 from regqa.core.resample import resize
-from regqa.registration.grey import content_in_grey
+from regqa.registration.grey import border_of, content_in_grey
 
 COARSEST_SIDE = 14
 GREY_LEVELS = 65535
@@ -21,6 +21,7 @@ class Pyramid:
 
     finest: Image
     background: float  # its grey, or NaN if the scan has none
+    mask: Pyramid | None = None  # the share of each voxel that counts
     memo: dict[object, np.ndarray] = field(default_factory=dict, repr=False)  # per-scan work that pairs reuse
 
     @cached_property
@@ -36,12 +37,25 @@ class Pyramid:
     def nearest(self, spacing: float) -> Image:
         return min(self.levels, key=lambda level: abs(np.log(level.grid.mean_spacing / spacing)))
 
+    def masked(self, spacing: float) -> Image:
+        """The `nearest` level, with NaN outside the mask."""
+        level = self.nearest(spacing)
+        if not self.mask:
+            return level
+        return Image(np.where(self.mask.nearest(spacing).voxels > 0.5, level.voxels, np.float32(np.nan)), level.grid)
 
-def build_pyramid(image: Image) -> Pyramid:
+    @cached_property
+    def masked_in_share(self) -> float:
+        return float(self.mask.finest.voxels.mean()) if self.mask else 1.0
+
+
+def build_pyramid(image: Image, mask: np.ndarray | None = None) -> Pyramid:
     """Grey is rounded to 16 bits, so that a stored pyramid gives the same results as a fresh one."""
-    grey, background = content_in_grey(image, cubic=True)
-    return pyramid_from_grey(Image(np.rint(grey.voxels * GREY_LEVELS), grey.grid), background)
+    grey, background = content_in_grey(image, cubic=True, has_border=mask is None or border_of(mask).mean() > 0.5)
+    inside = None if mask is None else resize(Image(mask.astype(np.float32), image.grid), grey.grid).voxels > 0.5
+    return pyramid_from_grey(Image(np.rint(grey.voxels * GREY_LEVELS), grey.grid), background, inside)
 
 
-def pyramid_from_grey(grey: Image, background: float) -> Pyramid:
-    return Pyramid(Image(grey.voxels.astype(np.float32) / np.float32(GREY_LEVELS), grey.grid), background)
+def pyramid_from_grey(grey: Image, background: float, inside: np.ndarray | None) -> Pyramid:
+    mask = None if inside is None else Pyramid(Image(inside.astype(np.float32), grey.grid), np.nan)
+    return Pyramid(Image(grey.voxels.astype(np.float32) / np.float32(GREY_LEVELS), grey.grid), background, mask)

@@ -11,7 +11,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from regqa.core.boxes import Boxes
+from regqa.core.boxes import LEAST_IN_VIEW, Boxes
 from regqa.core.errors import RegqaError
 from regqa.core.image import Image, bounding_region
 from regqa.io.files import PathLike, atomic
@@ -46,7 +46,7 @@ def plot_boxes(path: PathLike, scan: Image, boxes: Boxes) -> None:
         picture = coarse.voxels.clip(-400, 500).take(range(depth // 4, depth - depth // 4), cut).mean(axis=cut)
         limits = [limit(corners[:, axis]) for axis in (across, 2) for limit in (np.min, np.max)]
         axes.imshow(picture.T, "gray", origin="lower", extent=limits, interpolation="bicubic")
-        for number in np.flatnonzero(boxes.in_view > 0.1).tolist():
+        for number in np.flatnonzero(boxes.in_view > LEAST_IN_VIEW).tolist():
             low, high = boxes.faces[number, 0::2][[across, 2]], boxes.faces[number, 1::2][[across, 2]]
             name = boxes.organs[number].replace("$", r"\$")
             axes.add_patch(
@@ -60,7 +60,7 @@ def plot_boxes(path: PathLike, scan: Image, boxes: Boxes) -> None:
                 )
             )
         axes.set(title=_VIEWS[cut][0], xlabel=f"{'xy'[across]} (mm, RAS)", ylabel="z (mm)")
-    if (boxes.in_view > 0.1).any():
+    if (boxes.in_view > LEAST_IN_VIEW).any():
         figure.legend(loc="outside right center", frameon=False)
     save_figure(path, figure)
 

@@ -27,6 +27,7 @@ def write_prepared(path: Path, scan: PreparedScan, key: str) -> None:
         voxels=scan.voxels,
         why_no_boxes=scan.why_no_boxes,
         **({"organs": boxes.organs, "faces": boxes.faces, "sd": boxes.sd, "in_view": boxes.in_view} if boxes else {}),
+        **({"inside": scan.pyramid.mask.finest.voxels > 0} if scan.pyramid.mask else {}),
     )
 
 
@@ -37,7 +38,9 @@ def read_prepared(path: Path, key: str) -> PreparedScan:
                 f"{path}: was made from other inputs; is another run using this folder with other settings?"
             )
         pyramid = pyramid_from_grey(
-            Image(arrays["grey"], Grid(arrays["grey"].shape, arrays["affine"])), float(arrays["background"])
+            Image(arrays["grey"], Grid(arrays["grey"].shape, arrays["affine"])),
+            float(arrays["background"]),
+            arrays.get("inside"),
         )
         boxes = (
             Boxes(tuple(arrays["organs"].tolist()), arrays["faces"], arrays["sd"], arrays["in_view"])

@@ -13,7 +13,8 @@ import numpy as np
 from regqa.core.errors import RegqaError
 from regqa.core.image import Image
 from regqa.io.files import file_fingerprint, short_fingerprint, sweep_partial
-from regqa.io.images import label_values, read_labels, read_storage
+from regqa.io.images import read_labels, read_storage
+from regqa.io.voxels import label_values
 from regqa.study.dice_tables import DiceTable
 from regqa.study.volume_tables import VOLUME_TABLE, VolumeRow, millilitres, read_volume_rows, write_volume_rows
 
@@ -98,7 +99,7 @@ class SegmentFolder:
         """Whether a target's rows are about the file that has its name now."""
         return checksum(self.file(rows[0].target)) == (rows[0].edited or rows[0].checksum)
 
-    def described(self, rows: list[VolumeRow], name_of: Callable[[int], str]) -> list[VolumeRow]:
+    def described(self, rows: list[VolumeRow], label_name: Callable[[int], str]) -> list[VolumeRow]:
         """A target's rows for the file that has its name now. A label that is as regqa drew it keeps its estimate."""
         if self.is_described(rows):
             return rows
@@ -117,7 +118,7 @@ class SegmentFolder:
         return [
             kept.get(value, unknown)._replace(
                 label=value,
-                name=name_of(value),
+                name=label_name(value),
                 volume_ml=millilitres(counts.get(value, 0), voxel_volume),
                 edited=edited,
             )

@@ -18,8 +18,9 @@ from regqa.core.overlap import number_labels
 from regqa.execution.workers import Failure, Workers
 from regqa.io.cohorts import Cohort, Scan, read_cohort
 from regqa.io.files import PathLike, fingerprint, write_text
-from regqa.io.images import label_values, read_image, read_labels, read_scan
+from regqa.io.images import read_image, read_labels, read_mask, read_scan
 from regqa.io.storage import Storage
+from regqa.io.voxels import label_values
 from regqa.organs.hounsfield import why_not_hounsfield
 from regqa.quality.loop_table import targets_among
 
@@ -45,7 +46,7 @@ class Facts:
 
     stamp: str  # of the files' sizes and times: while it holds, they need not be read again
     voxels: str
-    content: str  # the voxels and where they lie
+    content: str  # the voxels, where they lie, and the mask
     layout: str  # how the file stores them, which outputs on its grid follow
     ndim: int
     size: int
@@ -122,7 +123,7 @@ def remember(survey: Survey, pairs: Path) -> None:
                 write_text(_memory(pairs, scan), json.dumps(asdict(facts)))
 
 
-def image_facts(image: Image, storage: Storage) -> Facts:
+def image_facts(image: Image, storage: Storage, mask: np.ndarray | None = None) -> Facts:
     def rounded(affine: np.ndarray) -> tuple[str, list]:
         """To a thousandth of a voxel, which is past the digits that formats disagree on."""
         return f"{image.grid.mean_spacing:.5g}", ((affine[:3] / image.grid.mean_spacing).round(3) + 0.0).tolist()
@@ -131,7 +132,7 @@ def image_facts(image: Image, storage: Storage) -> Facts:
     qform = [header[name].tolist() for name in _QFORM_FIELDS] if header else None
     voxels = fingerprint(image.grid.shape, image.voxels.data)
     content, layout = (
-        fingerprint(voxels, rounded(image.grid.affine)),
+        fingerprint(voxels, rounded(image.grid.affine), *([] if mask is None else [mask.data])),
         fingerprint(storage.shape, rounded(storage.affine), qform),
     )
     return Facts(
@@ -143,7 +144,9 @@ def _examine(_: None, scan: Scan) -> Facts:
     stamp, problems, image = _stamp(scan), [], None
     try:
         image, storage = read_scan(scan.image)
-        facts = replace(image_facts(image, storage), stamp=stamp)
+        facts = replace(
+            image_facts(image, storage, read_mask(scan.mask, image.grid) if scan.mask else None), stamp=stamp
+        )
     except RegqaError as problem:
         problems.append(str(problem))
     try:
@@ -152,7 +155,7 @@ def _examine(_: None, scan: Scan) -> Facts:
         if scan.labels:
             labels = read_labels(scan.labels, image.grid if image else None)
             values = label_values(scan.labels, labels)
-            if image:
+            if not problems:
                 facts = replace(
                     facts,
                     label_values=values.tolist(),
@@ -206,9 +209,10 @@ def _bytes_on_disk(path: Path) -> int:
 def _stamp(scan: Scan) -> str:
     """The change time is in it because no tool can set that back, as `cp -p` and `touch` do the modification time."""
     with suppress(OSError):
-        states = [[file.stat() for file in _files_of(path)] for path in (scan.image, scan.labels) if path]
+        states = [[file.stat() for file in _files_of(path)] for path in scan.files()]
         return fingerprint(
             _FACTS_VERSION,
+            bool(scan.mask),
             [
                 [(state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns) for state in files]
                 for files in states

@@ -8,8 +8,9 @@ import SimpleITK as sitk
 
 from regqa.core.errors import RegqaError
 from regqa.core.image import scale_and_shift
-from regqa.io.images import label_values, read_image, read_labels, read_scan, write_image
+from regqa.io.images import read_image, read_labels, read_scan, write_image
 from regqa.io.itk_images import affine_of
+from regqa.io.voxels import label_values
 from tests.phantoms import ORIENTATIONS, make_head, nifti, rotation, save
 
 SCAN, LABELS = make_head(0)

@@ -131,9 +131,11 @@ def test_a_pair_file_without_the_moving_plane_says_so(tmp_path):
     assert "does not record the moving slice's plane" in regqa(*export)
 
 
-def test_the_pair_file_does_not_depend_on_the_moving_slices_axis_order(tmp_path):
+def test_the_transform_does_not_depend_on_the_moving_slices_axis_order(tmp_path):
     fixed, moving = slice_cohort(tmp_path, *SLICES["coronal"])
     turned = save(tmp_path / "turned.nii", voxels_of(moving), nib.load(moving).affine, "SPL")
     for name, scan in (("first.npz", moving), ("second.npz", turned)):
         regqa("register", fixed, scan, "-o", tmp_path / name)
-    assert (tmp_path / "first.npz").read_bytes() == (tmp_path / "second.npz").read_bytes()
+    first, second = (read_pair(tmp_path / name) for name in ("first.npz", "second.npz"))
+    assert first.fingerprint == second.fingerprint
+    assert np.array_equal(first.transform.field, second.transform.field)

@@ -1,0 +1,28 @@
+# What editors and type checkers see of the names that __init__.py imports on first use.
+from regqa.core.errors import RegqaError as RegqaError
+from regqa.execution.shards import Shard as Shard
+from regqa.execution.slurm import Slurm as Slurm
+from regqa.pipeline.all_pairs import PairSettings as PairSettings
+from regqa.pipeline.all_pairs import PairsFailed as PairsFailed
+from regqa.pipeline.all_pairs import register_all_pairs as register_all_pairs
+from regqa.pipeline.chain import run as run
+from regqa.pipeline.compose import compose_loops as compose_loops
+from regqa.pipeline.estimate import estimate_dice as estimate_dice
+from regqa.pipeline.estimate import select_atlas as select_atlas
+from regqa.pipeline.evaluation import evaluate as evaluate
+from regqa.pipeline.importing import import_transforms as import_transforms
+from regqa.pipeline.organs import crop as crop
+from regqa.pipeline.points import warp_points as warp_points
+from regqa.pipeline.reporting import report as report
+from regqa.pipeline.segmentation import segment as segment
+from regqa.pipeline.single import export_transform as export_transform
+from regqa.pipeline.single import localize as localize
+from regqa.pipeline.single import register as register
+from regqa.pipeline.single import register_linear as register_linear
+from regqa.pipeline.single import warp as warp
+from regqa.pipeline.status import status as status
+from regqa.pipeline.survey import check_cohort as check_cohort
+from regqa.pipeline.training import train_forest as train_forest
+from regqa.registration.result import Registration as Registration
+
+__version__: str
