@@ -51,7 +51,8 @@ def main(cohort: Path, count: int, radius: float) -> None:
             image, mask = with_lesion(scan, radius, rng)
             outside = (mask if side == "fixed" else sound.warp(mask, labels=True)).get_fdata() > 0
             painted: dict[str, Any] = clean | {side: image}
-            for registration in (sound, regqa.register(**painted), regqa.register(**painted | {f"{side}_mask": mask})):
+            masked: dict[str, Any] = painted | {f"{side}_mask": mask}
+            for registration in (sound, regqa.register(**painted), regqa.register(**masked)):
                 carried = np.asarray(registration.warp(str(moving.labels), labels=True).dataobj)
                 results.append(mean_dice(carried[outside], np.asarray(truth.dataobj)[outside]))
     by_side = np.reshape(results, (-1, len(SIDES), 3)).swapaxes(0, 1)

@@ -12,7 +12,7 @@ from regqa.io.images import read_labels
 from regqa.io.pairs import read_pair
 from regqa.study.dice_tables import ALL, read_dice_table
 from regqa.study.layout import Layout
-from regqa.study.volume_tables import VOLUME_TABLE, read_volume_rows
+from regqa.study.volume_tables import read_volume_rows
 
 
 def mean_dice(labels: Image, truth: Image) -> float:
@@ -24,7 +24,7 @@ def mean_dice(labels: Image, truth: Image) -> float:
 @click.argument("out", type=click.Path(exists=True, file_okay=False, path_type=Path))
 def main(labels: Path, out: Path) -> None:
     layout = Layout(out)
-    segments = read_volume_rows(layout.segmentations / VOLUME_TABLE)
+    segments = read_volume_rows(layout.volumes)
     print(f"\n{'target':<10} {'labels from':<12} {'estimated':>9} {'90% interval':>16} {'true':>6}")
     for target, rows in read_dice_table(layout.dice).by_target().items():
         truth = read_labels(labels / f"{target}.nii.gz")

@@ -13,7 +13,7 @@ f32: Callable[[Any], float] = cast(Any, np.float32)
 
 # NaN keeps its meaning, so the flags that assume finite numbers stay off.
 _FAST_MATH = {"contract", "reassoc", "arcp", "nsz", "afn"}
-_OPTIONS: dict[str, Any] = {"fastmath": _FAST_MATH, "error_model": "numpy", "nogil": True}
+_OPTIONS: dict[str, Any] = {"fastmath": _FAST_MATH, "error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,4 +28,4 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
 
     In exchange it counts no references, which would cost more than its own work.
     """
-    return numba.njit(forceinline=True, _nrt=False, **_OPTIONS)(function)
+    return numba.njit(forceinline=True, _nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function)

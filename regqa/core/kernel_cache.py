@@ -21,6 +21,7 @@ import numba
 import platformdirs
 from llvmlite import binding
 from numba.core import caching, compiler, serialize
+from numba.core.runtime import rtsys
 
 _INLINED_HELPERS = ("compiled.py", "lanes.py", "sampling.py")
 
@@ -54,7 +55,7 @@ class KernelCache(caching.NullCache):
             build = zlib.decompress(self._file(signature).read_bytes())
         except (OSError, zlib.error):
             return None
-        context.refresh()
+        rtsys.initialize(context)  # Numba would load all that compiling needs, which takes longer than a small job
         return compiler.CompileResult._rebuild(context, *pickle.loads(build))
 
     def save_overload(self, signature: Any, result: Any) -> None:

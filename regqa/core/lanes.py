@@ -144,7 +144,7 @@ def _define_operator(instruction: str, *symbols: Any) -> None:
         return None
 
     for symbol in symbols:
-        overload(symbol, jit_options={"forceinline": True})(resolve)
+        overload(symbol, jit_options={"forceinline": True, "no_cfunc_wrapper": True, "_nrt": False})(resolve)
 
 
 _define_operator("fadd", operator.add, operator.iadd)

@@ -1,5 +1,6 @@
 """Images and label maps on other grids."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -83,7 +84,7 @@ def box_mean(voxels: np.ndarray, radius: int) -> np.ndarray:
 
 
 def _lines(voxels: np.ndarray, axis: int) -> np.ndarray:
-    return voxels.reshape(int(np.prod(voxels.shape[:axis])), voxels.shape[axis], -1)
+    return voxels.reshape(math.prod(voxels.shape[:axis]), voxels.shape[axis], -1)
 
 
 def _filter_axis(voxels: np.ndarray, axis: int, centres: np.ndarray, reach: float) -> np.ndarray:

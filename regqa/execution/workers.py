@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -24,6 +25,9 @@ Result = TypeVar("Result")
 # Where psutil is installed, loky takes growth for a leak and replaces the worker, which loses its context. Workers here
 # grow by design, up to their caches' budgets.
 _NEVER_REPLACED = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
+# Memory that is handed back to the system must be zeroed again when it is next used, which took a fifth of the time.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(512 << 20)}
+_outermost: ContextVar["Workers | None"] = ContextVar("workers", default=None)
 _context: Any = None
 
 
@@ -46,18 +50,28 @@ def allowed_jobs(requested: int | None = None) -> int:
 
 
 class Workers:
-    """Each worker is an executor of its own with one task at a time, so a death points to exactly one task."""
+    """Each worker is an executor of its own with one task at a time, so a death points to exactly one task.
+
+    Within the `with` block of one, others use its processes. So the stages of a run start them only once.
+    """
 
     def __init__(self, jobs: int | None) -> None:
         self.jobs = allowed_jobs(jobs)
         self._executors: list[Any] = []
 
     def __enter__(self) -> "Workers":
+        outer = _outermost.get()
+        self._executors = outer._executors if outer else self._executors
+        self._token = _outermost.set(outer or self)
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        for executor in self._executors:
-            executor.shutdown(kill_workers=error_type is not None)
+        is_outermost = _outermost.get() is self
+        _outermost.reset(self._token)
+        if is_outermost or error_type is not None:
+            for executor in self._executors:
+                executor.shutdown(kill_workers=True)  # they hold nothing that is not on disk
+            self._executors.clear()
 
     def attempt(
         self,
@@ -115,7 +129,7 @@ class Workers:
                 future = self._executors[slot].submit(_run_in_worker, function, task, context)
             running[future] = slot, task
 
-        for slot in range(len(self._executors)):
+        for slot in range(min(self.jobs, len(self._executors))):
             feed(slot, context)
         while running:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
@@ -137,7 +151,7 @@ def _in_this_process(
 
 
 def _start_worker() -> Any:
-    environment = ONE_THREAD | _NEVER_REPLACED
+    environment = ONE_THREAD | _NEVER_REPLACED | _KEEP_MEMORY
     return loky.ProcessPoolExecutor(1, initializer=_follow_parent, initargs=(os.getpid(),), env=environment)
 
 

@@ -47,6 +47,18 @@ def read_text(path: PathLike, limit: int) -> str:
         raise RegqaError(f"{path}: is not UTF-8 text; save it with that encoding") from error
 
 
+def stamp_of(*paths: PathLike) -> list[tuple[int, ...] | None]:
+    """What changes whenever a file does. No tool can set the change time back, as `cp -p` does the modification time."""
+    stamps: list[tuple[int, ...] | None] = []
+    for path in paths:
+        try:
+            state = os.stat(path)
+            stamps.append((state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns))
+        except OSError:
+            stamps.append(None)
+    return stamps
+
+
 def sweep_partial(folder: Path, older_than: float, deep: bool = True) -> None:
     """Delete the scratch files that killed runs left under a folder."""
     for scratch in (folder.rglob if deep else folder.glob)(f".*{_PARTIAL}"):

@@ -90,6 +90,7 @@ def register_all_pairs(
         work.record()
         failures = _register(work, pending, workers, shard)
     if shard.count == 1:
+        work.folder.remember_verified()
         sweep_partial(work.folder.path, started)
     if failures:
         raise PairsFailed(pairs, failures)
@@ -115,6 +116,7 @@ def register_on_slurm(cohort: PathLike, layout: Layout, settings: PairSettings, 
         layout.slurm_logs,
         slurm,
     )
+    folder.remember_verified()
     if failed := ["/".join(pair) for pair in pending if folder.failure(*pair)]:
         raise PairsFailed(layout.pairs, failed)
 

@@ -1,5 +1,7 @@
 """Estimating Dice and choosing atlases."""
 
+import math
+
 import numpy as np
 
 from regqa.core.arguments import checked
@@ -12,7 +14,17 @@ from regqa.quality.calibration import MIN_ATLASES
 from regqa.quality.estimation import PairEstimates, estimate_calibrated, estimate_from_loops
 from regqa.quality.flags import suspect_atlases
 from regqa.quality.loop_table import LoopTable
-from regqa.study.dice_tables import ALL, DiceRow, DiceTable, read_dice_table, write_dice_table, write_selection
+from regqa.study.dice_tables import (
+    ALL,
+    DiceRow,
+    DiceTable,
+    HeldOutRow,
+    held_out_path,
+    read_dice_table,
+    write_dice_table,
+    write_held_out,
+    write_selection,
+)
 from regqa.study.loop_files import read_loops
 
 _DECIMALS = 6
@@ -20,9 +32,9 @@ _DECIMALS = 6
 
 @checked
 def estimate_dice(loops: PathLike, output: PathLike, method: str = "calibrated", per_target: bool = False) -> DiceTable:
-    """Write the estimated Dice of every atlas on every target."""
+    """Write the estimated Dice of every atlas on every target, and beside it how that fares on held-out atlases."""
     method = Method(method)
-    protect_inputs([output], [loops])
+    protect_inputs([output, held_out_path(output)], [loops])
     table = read_loops(loops)
     if method == "calibrated" and table.evidence is None:
         log.warning(
@@ -45,6 +57,10 @@ def estimate_dice(loops: PathLike, output: PathLike, method: str = "calibrated",
         _warn_of_findings(table, estimates, rows)
     if absent := sorted({table.ids[target] for target in table.targets} - {row.target for row in rows}):
         log.warning("no atlas reaches these scans in a loop, so they have no estimate: %s", some_of(absent))
+    if method == "calibrated":
+        on_atlases = np.isfinite(estimates.true_dice).any() or len(table.atlases) < 2
+        held_out = estimates if on_atlases else estimate_calibrated(table, per_target, on_atlases=True)
+        write_held_out(held_out_path(output), _held_out_rows(table, held_out), table.fingerprint)
     written = DiceTable(rows, table.fingerprint)
     write_dice_table(output, written)
     return written
@@ -69,6 +85,17 @@ def _rows(table: LoopTable, estimates: PairEstimates) -> list[DiceRow]:
         DiceRow(table.ids[estimates.pairs[row, 0]], table.ids[estimates.pairs[row, 1]], name, dice, low, high, flag)
         for row in wanted
         for name, (dice, low, high), flag in zip(names, numbers[row].tolist(), estimates.flags[row], strict=True)
+    ]
+
+
+def _held_out_rows(table: LoopTable, estimates: PairEstimates) -> list[HeldOutRow]:
+    means = np.stack([estimates.true_dice, estimates.dice, estimates.low, estimates.high], axis=-1)[:, -1].round(
+        _DECIMALS
+    )
+    return [
+        HeldOutRow(table.ids[atlas], table.ids[scan], *numbers)
+        for (atlas, scan), numbers in zip(estimates.pairs.tolist(), means.tolist(), strict=True)
+        if not math.isnan(numbers[0])
     ]
 
 

@@ -75,6 +75,7 @@ def import_transforms(
                 work.folder.file(entry.moving, entry.fixed).unlink(missing_ok=True)  # or it might count as done
                 work.folder.record_failure(entry.moving, entry.fixed, problems[-1])
         write_text(mark, all_checked)
+    work.folder.remember_verified()
     sweep_partial(folder, started)
     if advice := advice_on_loops(survey, {(entry.moving, entry.fixed) for entry in entries}):
         log.warning("%s: %s", table, advice)

@@ -15,15 +15,13 @@ from regqa.core.transform import Transform
 from regqa.execution.workers import Workers
 from regqa.io.files import PathLike, write_text
 from regqa.io.images import read_image, read_labels
-from regqa.report.page import ShownScan, render_page
-from regqa.report.pictures import contour_picture
-from regqa.study.dice_tables import ALL, read_dice_table
+from regqa.report.scans import ShownScan
+from regqa.study.dice_tables import ALL, read_dice_table, read_held_out
 from regqa.study.layout import Layout
 from regqa.study.loop_files import read_loops
 from regqa.study.pair_folder import CohortPairs
 from regqa.study.segment_folder import SegmentFolder
 from regqa.study.survey import Survey, survey_cohort
-from regqa.study.volume_tables import VOLUME_TABLE
 
 _FEWEST_PICTURES, _MOST_PICTURES = 12, 60
 
@@ -38,13 +36,13 @@ def report(
 ) -> Path:
     """Write the report on a folder laid out as `run` does it, by default into that folder."""
     layout = Layout(Path(folder))
-    output, volumes = Path(output or layout.report), layout.segmentations / VOLUME_TABLE
+    output, volumes = Path(output or layout.report), layout.volumes
     for path, command in ((layout.loops, "compose-loops"), (layout.dice, "estimate-dice"), (volumes, "segment")):
         if not path.exists():
             raise RegqaError(f"{path}: is missing; write it with regqa {command}")
     with Workers(jobs) as workers:
         survey = survey_cohort(cohort, atlases, workers, layout.pairs)
-        survey.cohort.protect([output], [layout.loops, layout.dice, layout.selection, volumes])
+        survey.cohort.protect([output], [layout.loops, layout.dice, layout.held_out, layout.selection, volumes])
         current = CohortPairs.open(survey, layout.pairs, verify=False).fingerprint
         table = read_loops(layout.loops)
         _require_current(layout.loops, table.fingerprint, current, "compose-loops")
@@ -57,7 +55,9 @@ def report(
             [(scan.place, scan.worst.label) for scan in shown],
             lambda task: survey.cohort.ids[task[0]],
         )
-    write_text(output, render_page(survey, table, scans, pictures))
+    from regqa.report.page import render_page  # matplotlib is slow to import, and a run with nothing to do needs none
+
+    write_text(output, render_page(survey, table, scans, pictures, read_held_out(layout.held_out, table.fingerprint)))
     return output
 
 
@@ -88,6 +88,8 @@ def _read_scans(layout: Layout, survey: Survey, current: str) -> list[ShownScan]
 
 
 def _draw(context: tuple[Survey, Layout], task: tuple[int, int]) -> str:
+    from regqa.report.pictures import contour_picture
+
     (survey, layout), (place, label) = context, task
     scan = survey.cohort.scans[place]
     image = read_image(scan.image)

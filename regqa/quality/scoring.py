@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import rankdata
 
 from regqa.core.overlap import mean_present
 
@@ -19,20 +18,25 @@ class Score(NamedTuple):
 
 def score(true: np.ndarray, dice: np.ndarray, low: np.ndarray | None = None, high: np.ndarray | None = None) -> Score:
     """Arrays have a row for each target and a column for each atlas, and NaN where there is no value."""
+    from scipy.stats import rankdata  # slow to import
+
     known = np.isfinite(true) & np.isfinite(dice)
     losses, ranks = [], []
     for truths, estimates in ((true[row, used], dice[row, used]) for row, used in enumerate(known) if used.sum() > 1):
         chosen = truths[estimates.argmax()]
         losses.append(truths.max() - chosen)
         ranks.append((truths > chosen).sum() / (len(truths) - 1))
-    inside = (
-        np.array([])
-        if low is None or high is None
-        else np.where(np.isfinite(high), (low <= true) & (true <= high), np.nan)[known]
-    )
+    inside = np.nan if low is None or high is None else coverage(true[known], low[known], high[known])
     true, dice = true[known], dice[known]
-    means = (float(mean_present(np.array(values, float))) for values in (losses, ranks, np.abs(true - dice), inside))
-    return Score(pearson(true, dice), pearson(rankdata(true), rankdata(dice)), *means)
+    lost, rank, error = (
+        float(mean_present(np.array(values, float))) for values in (losses, ranks, np.abs(true - dice))
+    )
+    return Score(pearson(true, dice), pearson(rankdata(true), rankdata(dice)), lost, rank, error, inside)
+
+
+def coverage(true: np.ndarray, low: np.ndarray, high: np.ndarray) -> float:
+    """The share of the intervals that hold the truth."""
+    return float(mean_present(np.where(np.isfinite(high), (low <= true) & (true <= high), np.nan)))
 
 
 def pearson(first: np.ndarray, second: np.ndarray) -> float:

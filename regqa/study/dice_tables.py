@@ -5,6 +5,7 @@ import statistics
 from collections import namedtuple
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from regqa.core.errors import RegqaError
@@ -110,3 +111,40 @@ def write_selection(path: PathLike, ranked: Iterable[tuple[int, DiceRow]]) -> No
     write_table(
         path, columns, ((row.target, rank, row.atlas, row.dice, row.low, row.high, row.flag) for rank, row in ranked)
     )
+
+
+class HeldOutRow(NamedTuple):
+    """The mean over labels, on an atlas that played the target."""
+
+    atlas: str
+    target: str
+    true_dice: float
+    dice: float
+    low: float
+    high: float
+
+
+def held_out_path(dice: PathLike) -> Path:
+    return Path(dice).with_name(f"{Path(dice).stem}-held-out.csv")
+
+
+def write_held_out(path: PathLike, rows: list[HeldOutRow], made_from: str) -> None:
+    write_table(path, (*HeldOutRow._fields, "fingerprint"), ((*row, made_from) for row in rows))
+
+
+def read_held_out(path: Path, made_from: str) -> list[HeldOutRow] | None:
+    """None if the table is missing, or comes from other loops."""
+    if not path.exists():
+        return None
+    rows = list(read_table(path, HeldOutRow._fields))
+    if any(row["fingerprint"].casefold() != made_from for row in rows):
+        return None
+    return [
+        HeldOutRow(
+            row.text("atlas"),
+            row.text("target"),
+            *map(row.number, ("true_dice", "dice")),
+            *(row.number(end, math.nan) for end in ("low", "high")),
+        )
+        for row in rows
+    ]

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from regqa.study.dice_tables import held_out_path
+from regqa.study.volume_tables import VOLUME_TABLE
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -21,12 +24,20 @@ class Layout:
         return self.root / "dice.csv"
 
     @property
+    def held_out(self) -> Path:
+        return held_out_path(self.dice)
+
+    @property
     def selection(self) -> Path:
         return self.root / "selection.csv"
 
     @property
     def segmentations(self) -> Path:
         return self.root / "segmentations"
+
+    @property
+    def volumes(self) -> Path:
+        return self.segmentations / VOLUME_TABLE
 
     @property
     def report(self) -> Path:

@@ -5,16 +5,18 @@ from __future__ import annotations
 import json
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from pathlib import Path
 
-from regqa.core.errors import NewerFormatError, RegqaError
+from cachetools import LRUCache, cachedmethod
+
+from regqa.core.errors import NewerFormatError, RegqaError, WriteError
 from regqa.core.messages import log, some_of
 from regqa.core.transform import Transform
 from regqa.io.cohorts import PLAN_NAME
-from regqa.io.files import short_fingerprint, write_text
+from regqa.io.files import short_fingerprint, stamp_of, write_text
 from regqa.io.pairs import read_pair_fingerprint, read_pair_transform
 from regqa.study.plan import Plan, holds_imports
 from regqa.study.survey import CACHE_FOLDER, Survey
@@ -32,6 +34,7 @@ class State(Enum):
 class PairFolder:
     path: Path
     plan: Plan
+    _verified: LRUCache[str, set[str]] = field(default_factory=lambda: LRUCache(1), compare=False)
 
     @property
     def mending_command(self) -> str:
@@ -52,8 +55,10 @@ class PairFolder:
         ]
 
     def state(self, moving: str, fixed: str) -> State:
-        """Reads the whole file, so that its checksums are verified."""
+        """Reads the whole file, so that its checksums are verified, unless it is unchanged since they last were."""
         path = self.file(moving, fixed)
+        if self._stamp(moving, fixed) in self._verified_stamps(fixed):
+            return State.DONE
         try:
             if read_pair_fingerprint(path) == self.plan.fingerprint(moving, fixed):
                 return State.DONE
@@ -71,6 +76,8 @@ class PairFolder:
         except NewerFormatError:
             raise
         except RegqaError as error:
+            with suppress(OSError):  # a disk can spoil a file and leave its times alone
+                self._verified_file(fixed).unlink()
             raise RegqaError(f"{error}; mend it with {self.mending_command}") from error
         if made_from != self.plan.fingerprint(moving, fixed):
             raise RegqaError(
@@ -94,6 +101,30 @@ class PairFolder:
 
     def clear_failure(self, moving: str, fixed: str) -> None:
         self._failure_file(moving, fixed).unlink(missing_ok=True)
+
+    def remember_verified(self) -> None:
+        """Verify what is new, and note the pairs that are done, so that later stages and runs need not read them."""
+        for fixed in self.plan.keys:
+            stamps = {
+                self._stamp(moving, fixed)
+                for moving in self.plan.moving_for(fixed)
+                if self.state(moving, fixed) is State.DONE
+            }
+            if stamps != self._verified_stamps(fixed):
+                with suppress(WriteError):  # the folder may be someone else's
+                    write_text(self._verified_file(fixed), "\n".join(sorted(stamps)))
+
+    def _stamp(self, moving: str, fixed: str) -> str:
+        return short_fingerprint(self.plan.fingerprint(moving, fixed), stamp_of(self.file(moving, fixed)))
+
+    @cachedmethod(lambda self: self._verified)
+    def _verified_stamps(self, fixed: str) -> set[str]:
+        with suppress(OSError, ValueError):
+            return set(self._verified_file(fixed).read_text("ascii").split())
+        return set()
+
+    def _verified_file(self, fixed: str) -> Path:
+        return self.path / CACHE_FOLDER / f"{fixed}.verified"
 
     def _failure_file(self, moving: str, fixed: str) -> Path:
         return self.path / moving / f"{fixed}.failed"

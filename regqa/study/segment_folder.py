@@ -76,7 +76,11 @@ class SegmentFolder:
 
     def finish(self, rows: list[VolumeRow], targets: Iterable[str], started: float) -> None:
         """Write the table, which takes over from the rows that were saved for each of the `targets`."""
-        write_volume_rows(self.table, rows)
+        write_volume_rows(staged := self._staging / "table", rows)
+        if checksum(staged) == checksum(self.table):  # its time tells later stages that nothing is new
+            staged.unlink()
+        else:
+            staged.replace(self.table)
         for target in targets:
             (self._staging / f"{target}.csv").unlink(missing_ok=True)
             self.staged_file(target).unlink(missing_ok=True)

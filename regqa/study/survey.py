@@ -17,7 +17,7 @@ from regqa.core.image import Image
 from regqa.core.overlap import number_labels
 from regqa.execution.workers import Failure, Workers
 from regqa.io.cohorts import Cohort, Scan, read_cohort
-from regqa.io.files import PathLike, fingerprint, write_text
+from regqa.io.files import PathLike, fingerprint, stamp_of, write_text
 from regqa.io.images import read_image, read_labels, read_mask, read_scan
 from regqa.io.storage import Storage
 from regqa.io.voxels import label_values
@@ -207,17 +207,8 @@ def _bytes_on_disk(path: Path) -> int:
 
 
 def _stamp(scan: Scan) -> str:
-    """The change time is in it because no tool can set that back, as `cp -p` and `touch` do the modification time."""
     with suppress(OSError):
-        states = [[file.stat() for file in _files_of(path)] for path in scan.files()]
-        return fingerprint(
-            _FACTS_VERSION,
-            bool(scan.mask),
-            [
-                [(state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns) for state in files]
-                for files in states
-            ],
-        )
+        return fingerprint(_FACTS_VERSION, bool(scan.mask), [stamp_of(*_files_of(path)) for path in scan.files()])
     return ""
 
 
