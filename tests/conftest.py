@@ -1,6 +1,6 @@
 import os
 
-from regqa.execution.threads import ONE_THREAD
+from regqa.execution.process import ONE_THREAD
 
 os.environ.update(ONE_THREAD)  # before NumPy loads, as the regqa command does
 

@@ -3,6 +3,8 @@
 The library is imported inside the subcommands, so that --help need not wait for NumPy and Numba.
 """
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -14,7 +16,7 @@ import click
 from regqa import __version__
 from regqa.cli import cohorts, quality, scans, transforms
 from regqa.core.errors import RegqaError
-from regqa.execution.threads import ONE_THREAD
+from regqa.execution.process import ONE_THREAD, collect_garbage_seldom
 
 
 class _Commands(click.Group):
@@ -85,4 +87,6 @@ for command in (
 def main() -> None:
     os.environ.update(ONE_THREAD)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a time limit gets the same clean stop as Ctrl-C
+    collect_garbage_seldom()
+    atexit.register(gc.freeze)  # spares Python a last search for garbage
     cli(prog_name="regqa")

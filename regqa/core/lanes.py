@@ -1,6 +1,6 @@
-"""Short float32 vectors for Numba kernels.
+"""Short vectors for Numba kernels.
 
-A point (4 lanes) or a voxel's descriptor (16 lanes) is one machine register, so interpolating it costs what
+A point (4 lanes) or a voxel's descriptor (16 lanes) is one or two machine registers, so interpolating it costs what
 interpolating one number does. Numba does not vectorise across such short axes by itself. LLVM lowers these
 operations to whatever the CPU has.
 
@@ -8,7 +8,7 @@ Arrays are C-contiguous with the lanes as their last axis, and `row` counts whol
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -17,30 +17,41 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 Vector = Any  # a `Lanes` value inside a kernel
+RUN = 16
 _INDEX = ir.IntType(32)
+_SHORTS, _INTEGERS = ir.VectorType(ir.IntType(16), 16), ir.VectorType(_INDEX, 16)
 _FLAGS = ("contract", "reassoc", "nsz")
 
 
 class Lanes(types.Type):
-    def __init__(self, width: int) -> None:
-        self.width = width
-        super().__init__(name=f"Lanes{width}")
+    """Of float32, or of int16 if `is_whole`, which fit twice as many into a register."""
+
+    def __init__(self, width: int, is_whole: bool = False) -> None:
+        self.width, self.is_whole = width, is_whole
+        super().__init__(name=f"{'Whole' * is_whole}Lanes{width}")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
-        super().__init__(manager, lanes, _floats(lanes.width))
+        super().__init__(manager, lanes, _SHORTS if lanes.is_whole else _floats(lanes.width))
 
 
 def _floats(width: int) -> ir.VectorType:
     return ir.VectorType(ir.FloatType(), width)
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, row: Any, width: int) -> tuple[Any, Any]:
+def _pick(builder: Any, first: Any, second: Any, places: Iterable[int]) -> Any:
+    chosen = list(places)
+    return builder.shuffle_vector(first, second, ir.VectorType(_INDEX, len(chosen))(chosen))
+
+
+def _address(
+    context: Any, builder: Any, array_type: Any, array: Any, row: Any, width: int, stride: int
+) -> tuple[Any, Any]:
     vector = ir.VectorType(context.get_data_type(array_type.dtype), width)
     start = builder.gep(
-        context.make_array(array_type)(context, builder, array).data, [builder.mul(row, row.type(width))]
+        context.make_array(array_type)(context, builder, array).data, [builder.mul(row, row.type(stride))]
     )
     return builder.bitcast(start, vector.as_pointer()), vector
 
@@ -50,18 +61,23 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any, flags: tuple[st
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments, fastmath=flags)
 
 
-def _broadcast(context: Any, builder: Any, value: Any, value_type: Any, width: int) -> Any:
+def _broadcast(context: Any, builder: Any, value: Any, value_type: Any, lanes: Lanes) -> Any:
     if isinstance(value_type, Lanes):
         return value
-    number = context.cast(builder, value, value_type, types.float32)
-    first = builder.insert_element(_floats(width)(ir.Undefined), number, _INDEX(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, width)([0] * width))
+    number = context.cast(builder, value, value_type, types.int16 if lanes.is_whole else types.float32)
+    first = builder.insert_element(context.get_value_type(lanes)(ir.Undefined), number, _INDEX(0))
+    return _pick(builder, first, first, [0] * lanes.width)
 
 
-def _loader(width: int) -> Any:
+def _bytes_at(context: Any, builder: Any, array_type: Any, array: Any, row: Any) -> Any:
+    address, vector = _address(context, builder, array_type, array, row, 16, 16)
+    return builder.load(address, align=1, typ=vector)
+
+
+def _loader(width: int, stride: int) -> Any:
     def load(_: Any, array: Any, row: Any) -> Any:
         def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-            address, vector = _address(context, builder, array, values[0], values[1], width)
+            address, vector = _address(context, builder, array, values[0], values[1], width, stride)
             loaded = builder.load(address, align=1, typ=vector)
             return builder.uitofp(loaded, _floats(width)) if array.dtype == types.uint8 else loaded
 
@@ -70,21 +86,27 @@ def _loader(width: int) -> Any:
     return intrinsic(load)
 
 
-load4, load16 = _loader(4), _loader(16)
+load4, load16 = _loader(4, 4), _loader(16, 16)
+load_run = _loader(RUN, 1)  # of neighbouring numbers, from any place in an array
 
 
-@intrinsic
-def store(_: Any, array: Any, row: Any, value: Any) -> Any:
-    """Write a vector to a float32 array, or to a uint8 array if it lies in [0, 256)."""
+def _storer(in_rows: bool) -> Any:
+    def store(_: Any, array: Any, row: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, _signature: Any, values: Any) -> None:
+            address, vector = _address(
+                context, builder, array, values[0], values[1], value.width, value.width if in_rows else 1
+            )
+            stored = values[2]
+            if array.dtype == types.uint8:
+                stored = builder.trunc(builder.fptosi(stored, ir.VectorType(_INDEX, value.width)), vector)
+            builder.store(stored, address, align=1)
 
-    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> None:
-        address, vector = _address(context, builder, array, values[0], values[1], value.width)
-        stored = values[2]
-        if array.dtype == types.uint8:
-            stored = builder.trunc(builder.fptosi(stored, ir.VectorType(_INDEX, value.width)), vector)
-        builder.store(stored, address, align=1)
+        return types.void(array, types.intp, value), generate
 
-    return types.void(array, types.intp, value), generate
+    return intrinsic(store)
+
+
+store, store_run = _storer(True), _storer(False)  # to float32, or to uint8 if the vector lies in [0, 256)
 
 
 @intrinsic
@@ -105,19 +127,43 @@ def total(_: Any, value: Any) -> Any:
 
 
 @intrinsic
-def byte_distance(_: Any, first: Any, first_row: Any, second: Any, second_row: Any) -> Any:
-    """The sum of absolute differences between two rows of 16 bytes: one instruction on x86 and Arm."""
+def load_whole(_: Any, array: Any, row: Any) -> Any:
+    """A row of 16 bytes."""
 
     def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        wide = ir.VectorType(_INDEX, 16)
-        rows = []
-        for array_type, array, row in ((first, *values[:2]), (second, *values[2:])):
-            address, vector = _address(context, builder, array_type, array, row, 16)
-            rows.append(builder.zext(builder.load(address, align=1, typ=vector), wide))
-        distances = _call(builder, "llvm.abs.v16i32", wide, builder.sub(*rows), ir.IntType(1)(0))
-        return _call(builder, "llvm.vector.reduce.add.v16i32", _INDEX, distances)
+        return builder.zext(_bytes_at(context, builder, array, *values), _SHORTS)
 
-    return types.int32(first, types.intp, second, types.intp), generate
+    return Lanes(16, is_whole=True)(array, types.intp), generate
+
+
+@intrinsic
+def products(_: Any, first: Any, second: Any) -> Any:
+    """Of two vectors of whole numbers, added in pairs and as floats: one instruction and a conversion on x86."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        wide = builder.mul(*(builder.sext(value, _INTEGERS) for value in values))
+        return builder.sitofp(builder.add(*(_pick(builder, wide, wide, range(at, 16, 2)) for at in (0, 1))), _floats(8))
+
+    return Lanes(8)(first, second), generate
+
+
+@intrinsic
+def byte_distance(_: Any, first: Any, first_rows: Any, second: Any, second_rows: Any) -> Any:
+    """The sum of absolute differences between four rows of 16 bytes and four others: a few instructions."""
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        wide, joined = ir.VectorType(_INDEX, 64), []
+        for array_type, array, rows in ((first, *values[:2]), (second, *values[2:])):
+            a, b, c, d = (
+                _bytes_at(context, builder, array_type, array, row) for row in cgutils.unpack_tuple(builder, rows)
+            )
+            halves = _pick(builder, a, b, range(32)), _pick(builder, c, d, range(32))
+            joined.append(builder.zext(_pick(builder, *halves, range(64)), wide))
+        distances = _call(builder, "llvm.abs.v64i32", wide, builder.sub(*joined), ir.IntType(1)(0))
+        return _call(builder, "llvm.vector.reduce.add.v64i32", _INDEX, distances)
+
+    rows = types.UniTuple(types.intp, 4)
+    return types.int32(first, rows, second, rows), generate
 
 
 def _elementwise(emit: Callable[[Any, Any, Any], Any]) -> Any:
@@ -128,7 +174,7 @@ def _elementwise(emit: Callable[[Any, Any, Any], Any]) -> Any:
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             pairs = zip(values, signature.args, strict=True)
-            return emit(builder, *(_broadcast(context, builder, value, kind, result.width) for value, kind in pairs))
+            return emit(builder, *(_broadcast(context, builder, value, kind, result) for value, kind in pairs))
 
         return result(left, right), generate
 
@@ -136,7 +182,12 @@ def _elementwise(emit: Callable[[Any, Any, Any], Any]) -> Any:
 
 
 def _define_operator(instruction: str, *symbols: Any) -> None:
-    apply = _elementwise(lambda builder, left, right: getattr(builder, instruction)(left, right, flags=_FLAGS))
+    def emit(builder: Any, left: Any, right: Any) -> Any:
+        if left.type == _SHORTS:
+            return getattr(builder, instruction)(left, right)
+        return getattr(builder, f"f{instruction}")(left, right, flags=_FLAGS)
+
+    apply = _elementwise(emit)
 
     def resolve(left, right):  # type: ignore[no-untyped-def]  # Numba wants the same signature as the lambda's
         if isinstance(left, Lanes) or isinstance(right, Lanes):
@@ -147,9 +198,15 @@ def _define_operator(instruction: str, *symbols: Any) -> None:
         overload(symbol, jit_options={"forceinline": True, "no_cfunc_wrapper": True, "_nrt": False})(resolve)
 
 
-_define_operator("fadd", operator.add, operator.iadd)
-_define_operator("fsub", operator.sub, operator.isub)
-_define_operator("fmul", operator.mul, operator.imul)
-_define_operator("fdiv", operator.truediv)
+def _high_half(builder: Any, left: Any, right: Any) -> Any:
+    wide = builder.mul(builder.sext(left, _INTEGERS), builder.sext(right, _INTEGERS))
+    return builder.trunc(builder.ashr(wide, _INTEGERS([16] * 16)), _SHORTS)
+
+
+high_product = _elementwise(_high_half)  # of whole numbers, divided by 65,536
+_define_operator("add", operator.add, operator.iadd)
+_define_operator("sub", operator.sub, operator.isub)
+_define_operator("mul", operator.mul, operator.imul)
+_define_operator("div", operator.truediv)
 lower = _elementwise(lambda builder, left, right: builder.select(builder.fcmp_ordered("<", left, right), left, right))
 higher = _elementwise(lambda builder, left, right: builder.select(builder.fcmp_ordered(">", left, right), left, right))

@@ -73,16 +73,6 @@ def resize(image: Image, grid: Grid) -> Image:
     return Image(voxels, grid)
 
 
-def box_mean(voxels: np.ndarray, radius: int) -> np.ndarray:
-    """The mean over a cube of side 2 · radius + 1 on the first three axes, cut short at the edges."""
-    for axis in range(3):
-        if voxels.shape[axis] > 1:
-            means = np.empty_like(voxels)
-            _box_mean_lines(_lines(voxels, axis), radius, _lines(means, axis))
-            voxels = means
-    return voxels
-
-
 def _lines(voxels: np.ndarray, axis: int) -> np.ndarray:
     return voxels.reshape(math.prod(voxels.shape[:axis]), voxels.shape[axis], -1)
 
@@ -110,37 +100,6 @@ def _add_taps(lines: np.ndarray, taps: np.ndarray, weights: np.ndarray, filtered
                 weight, source = weights[place, tap], np.uintp(taps[place, tap])
                 for inner in range(lines.shape[2]):
                     filtered[outer, place, inner] += weight * lines[outer, source, inner]
-
-
-@kernel
-def _box_mean_lines(lines: np.ndarray, radius: int, means: np.ndarray) -> None:
-    length, width = lines.shape[1:]
-    shares = np.empty(length, np.float32)
-    for place in range(length):
-        shares[place] = 1 / (min(place + radius + 1, length) - max(place - radius, 0))
-    sums = np.empty(width, np.float32)
-    for outer in range(lines.shape[0]):
-        if width == 1:
-            running = f32(0)
-            for place in range(-radius, length):
-                entering = lines[outer, np.uintp(place + radius), 0] if place + radius < length else f32(0)
-                leaving = lines[outer, np.uintp(place - radius - 1), 0] if place > radius else f32(0)
-                running += entering - leaving
-                if place >= 0:
-                    means[outer, place, 0] = running * shares[place]
-            continue
-        sums[:] = 0
-        for place in range(-radius, length):
-            if place + radius < length:
-                for inner in range(width):
-                    sums[inner] += lines[outer, np.uintp(place + radius), inner]
-            if place > radius:
-                for inner in range(width):
-                    sums[inner] -= lines[outer, np.uintp(place - radius - 1), inner]
-            if place >= 0:
-                share = shares[place]
-                for inner in range(width):
-                    means[outer, np.uintp(place), inner] = sums[inner] * share
 
 
 @kernel

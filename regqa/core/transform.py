@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regqa.core.compiled import kernel
+from regqa.core.compiled import f32, kernel
 from regqa.core.image import Grid, apply_matrix
 from regqa.core.inversion import undo_field
-from regqa.core.lanes import load4, store
-from regqa.core.sampling import apply_columns, as_columns, hop
+from regqa.core.lanes import lane, load4, store
+from regqa.core.sampling import apply_columns, as_columns, cell_at, hop, mix
 
 MATRIX_DECIMALS = 10  # fewer than a file holds, so that a saved matrix reads back the same
+_ALONG_AXIS = 1e-4  # steps of the control grid by which a row may stray from its last axis
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,11 +102,63 @@ def _in_lanes(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
 def trace(start: Grid, path: list[Transform], end: Grid) -> np.ndarray:
     """Where each voxel of `start` lands after the transforms, first to last, as indices of `end` in four lanes."""
     grids = [transform.control for transform in path] + [end]
-    positions = np.empty((*start.shape, 4), np.float32)
-    _fill_affine(positions, as_columns(grids[0].inverse @ start.affine))
-    for transform, following in zip(path, grids[1:], strict=True):
-        _hop_all(positions.reshape(-1, 4), transform.field, transform.columns_to(following))
+    positions, entry = np.empty((*start.shape, 4), np.float32), as_columns(grids[0].inverse @ start.affine)
+    hops = [
+        (transform.field, transform.columns_to(following)) for transform, following in zip(path, grids[1:], strict=True)
+    ]
+    if hops and np.abs(entry[2, :2]).max() * start.shape[2] < _ALONG_AXIS:
+        field, columns = hops.pop(0)
+        _hop_rows(positions, entry, field, columns, np.empty((field.shape[2] + 1, 4), np.float32))
+    else:
+        _fill_affine(positions, entry)
+    for field, columns in hops:
+        _hop_all(positions.reshape(-1, 4), field, columns)
     return positions
+
+
+def continued(positions: np.ndarray, start: Grid, transform: Transform, end: Grid) -> np.ndarray:
+    """Take positions that `trace` gave as indices of `start` through one more transform, to indices of `end`."""
+    further = np.empty_like(positions)
+    _hop_from(
+        positions.reshape(-1, 4),
+        as_columns(transform.control.inverse @ start.affine),
+        transform.field,
+        transform.columns_to(end),
+        further.reshape(-1, 4),
+    )
+    return further
+
+
+@kernel
+def _hop_rows(
+    positions: np.ndarray, entry: np.ndarray, field: np.ndarray, columns: np.ndarray, line: np.ndarray
+) -> None:
+    """The first hop, where rows run along the control grid's last axis. Two axes are interpolated once a row."""
+    depth, height, width, _ = positions.shape
+    last = field.shape[2] - 1
+    step, stride = entry[2, 2], load4(columns, 2) * entry[2, 2]
+    for i in range(depth):
+        for j in range(height):
+            first = apply_columns(entry, i, j, 0)
+            row, step_x, step_y, _, x, y, _ = cell_at(field.shape, first)
+            row, start = row - row % field.shape[2], lane(first, 2)
+            finish = start + step * f32(width - 1)
+            low, high = max(min(start, finish) - f32(1), f32(0)), max(max(start, finish), f32(0)) + f32(3)
+            for node in range(int(min(low, f32(last))), int(min(high, f32(last + 2)))):
+                at = row + min(node, last)
+                near = mix(load4(field, at), load4(field, at + step_y), y)
+                shift = mix(near, mix(load4(field, at + step_x), load4(field, at + step_x + step_y), y), x)
+                store(
+                    line,
+                    node,
+                    apply_columns(columns, lane(shift, 0), lane(shift, 1), lane(shift, 2)) - load4(columns, 3),
+                )
+            origin = apply_columns(columns, lane(first, 0), lane(first, 1), start)
+            for k in range(width):
+                place = min(max(start + step * f32(k), f32(0)), f32(last))
+                below = int(place)
+                bend = mix(load4(line, below), load4(line, below + 1), place - f32(below))
+                store(positions, (i * height + j) * width + k, origin + stride * f32(k) + bend)
 
 
 @kernel
@@ -119,6 +172,13 @@ def _fill_affine(positions: np.ndarray, columns: np.ndarray) -> None:
 
 
 @kernel
-def _hop_all(positions: np.ndarray, field: np.ndarray, columns: np.ndarray) -> None:
+def _hop_from(
+    positions: np.ndarray, entry: np.ndarray, field: np.ndarray, columns: np.ndarray, further: np.ndarray
+) -> None:
     for row in range(len(positions)):
-        store(positions, row, hop(field, columns, load4(positions, row)))
+        point = load4(positions, row)
+        store(further, row, hop(field, columns, apply_columns(entry, lane(point, 0), lane(point, 1), lane(point, 2))))
+
+
+def _hop_all(positions: np.ndarray, field: np.ndarray, columns: np.ndarray) -> None:
+    _hop_from(positions, as_columns(np.eye(4)), field, columns, positions)

@@ -22,8 +22,8 @@ import cloudpickle
 
 from regqa.core.errors import RegqaError
 from regqa.core.messages import log, some_of
+from regqa.execution.process import ONE_THREAD
 from regqa.execution.progress import progress
-from regqa.execution.threads import ONE_THREAD
 
 MAX_ARRAY_SIZE = 1000  # Slurm's default allows indices up to 1000
 _JOB_SECONDS = 600  # of work for each job, if the array's size and the time limit allow

@@ -1,5 +1,6 @@
 """Worker processes that neither outlive their parent nor take the other tasks with them when they die."""
 
+import gc
 import os
 import signal
 import threading
@@ -16,8 +17,8 @@ from threadpoolctl import threadpool_limits
 from regqa.core.choices import whole_number
 from regqa.core.errors import RegqaError, WriteError
 from regqa.core.messages import first_line
+from regqa.execution.process import ONE_THREAD, collect_garbage_seldom
 from regqa.execution.progress import progress
-from regqa.execution.threads import ONE_THREAD
 
 Context = TypeVar("Context")
 Task = TypeVar("Task")
@@ -163,6 +164,7 @@ def _follow_parent(parent: int) -> None:
             time.sleep(0.2)
         os._exit(1)
 
+    collect_garbage_seldom()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
 
@@ -170,6 +172,8 @@ def _follow_parent(parent: int) -> None:
 def _run_in_worker(function: Callable[[Any, Task], Result], task: Task, *new_context: Any) -> Result | Failure:
     global _context
     if new_context:
+        if not gc.get_freeze_count():
+            gc.freeze()  # what has been imported, which loky would search for garbage every second
         (_context,) = new_context
     return _run(function, _context, task)
 

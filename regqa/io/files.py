@@ -48,7 +48,7 @@ def read_text(path: PathLike, limit: int) -> str:
 
 
 def stamp_of(*paths: PathLike) -> list[tuple[int, ...] | None]:
-    """What changes whenever a file does. No tool can set the change time back, as `cp -p` does the modification time."""
+    """What changes whenever a file does. No tool can set the change time back, as `cp -p` does the other."""
     stamps: list[tuple[int, ...] | None] = []
     for path in paths:
         try:

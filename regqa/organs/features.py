@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from regqa.core.box_filter import box_mean
 from regqa.core.compiled import f32, inlined, kernel
 from regqa.core.image import Grid, Image, apply_matrix, bounding_region, scale_and_shift, voxels_in
-from regqa.core.resample import box_mean, resize, sample_intensities
+from regqa.core.resample import resize, sample_intensities
 from regqa.core.transform import trace
 from regqa.organs.hounsfield import HU_RANGE, TISSUE_HU, clipped_air
 
@@ -135,11 +136,15 @@ def find_leaves(trees: tuple, integrals: np.ndarray, voxels: np.ndarray, probes:
     """
     roots, feature, threshold, link = trees
     leaves = np.empty((len(roots), len(voxels)), np.int32)
+    nodes, rows = np.empty(len(voxels), np.intp), np.empty(len(voxels), np.intp)
     for tree in range(len(roots)):
-        nodes, rows, waiting = np.full(len(voxels), roots[tree]), np.arange(len(voxels)), len(voxels)
+        waiting = len(voxels)
+        for row in range(waiting):
+            nodes[row], rows[row] = roots[tree], row
         while waiting:
             kept = 0
-            for row in rows[:waiting]:
+            for place in range(waiting):
+                row = int(rows[place])
                 node = nodes[row]
                 leaves[tree, row] = link[node]
                 if feature[node] >= 0:

@@ -32,6 +32,7 @@ from regqa.study.plan import (
 )
 from regqa.study.recovery import recover_corrections
 from regqa.study.survey import survey_scans
+from regqa.study.warm_up import warm_up
 
 
 class PairsFailed(RegqaError):
@@ -149,6 +150,8 @@ def _plan(cohort: PathLike, pairs: PathLike, settings: PairSettings, workers: Wo
 
 
 def _register(work: PairWork, pending: list[PairIds], workers: Workers, shard: Shard) -> list[str]:
+    if pending:
+        warm_up(workers, any(facts.is_hounsfield for facts in work.survey.facts))
     names = list(dict.fromkeys(name for pair in pending for name in pair))
     first = len(names) * shard.index // shard.count  # shards start at different scans, and find the others' cached
     outcomes = dict(workers.attempt("Preparing scans", _prepare, work, names[first:] + names[:first], isolate=True))

@@ -19,10 +19,8 @@ from regqa.io.images import ImageSource, check_image_output, name_of, save_image
 from regqa.io.inputs import InputScan, Series, check_same_dimension
 from regqa.io.itk_transforms import check_linear_output, is_itk_file, read_linear, write_linear
 from regqa.organs.forest_files import ForestFile, forest_path, read_forest
-from regqa.pipeline.organs import localize_cohort, localize_scan
 from regqa.registration.prepared import PreparedScan, align, anatomy_note, common_organs, prepare, register_pair
 from regqa.registration.result import Registration
-from regqa.study.pair_work import single_fingerprint
 
 
 @checked
@@ -38,6 +36,8 @@ def localize(
 
     For a cohort in place of the `image`, the outputs are folders, and the boxes come back by id.
     """
+    from regqa.pipeline.organs import localize_cohort, localize_scan  # warping need not wait for workers to be imported
+
     if isinstance(image, PathLike) and is_cohort(Path(image)):
         return localize_cohort(image, output, forest, maps, plot, jobs)
     protect_inputs([output, maps, plot], [image, forest_path(forest)])
@@ -99,6 +99,8 @@ def register(
 
     `initial` takes the place of the linear stage: an ITK transform's file, or a matrix from `register_linear`.
     """
+    from regqa.study.pair_work import single_fingerprint  # as in `localize`
+
     protect_inputs([output, warped], [fixed, moving, initial, forest_path(forest), fixed_mask, moving_mask])
     check_image_output(warped)
     scans = _read_both(fixed, moving, fixed_mask, moving_mask)

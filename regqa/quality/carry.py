@@ -9,9 +9,7 @@ import numpy as np
 from regqa.core.compiled import f32, kernel
 from regqa.core.image import Grid, Image, apply_matrix
 from regqa.core.lanes import lane, load4
-from regqa.core.resample import sample_intensities, within
-from regqa.core.sampling import apply_columns, as_columns, cell_at, corner, is_inside
-from regqa.core.transform import Transform, trace
+from regqa.core.sampling import apply_columns, as_columns, cell_at, corner, is_inside, number_in
 from regqa.registration.contrast import apply_curve, grey_curve, paired_greys
 
 _SAMPLE_POINTS = 400  # for each label
@@ -46,20 +44,28 @@ class Carried:
     covered: np.ndarray  # where the atlas, and any scan on the way, is in view
 
 
-def carry(atlas: Atlas, label: int, path: list[Transform], target: Image) -> Carried:
-    """`path` leads from the target to the atlas. Its maps are composed, and the atlas is sampled once."""
-    positions = trace(target.grid, path, atlas.grey.grid)
-    share = np.empty(target.grid.shape, np.float32)
-    _sample_share(
+def carry(
+    atlas: Atlas, label: int, positions: np.ndarray, target: Image, on_the_way: np.ndarray | None = None
+) -> Carried:
+    """`positions` are where the target's voxels land in the atlas's grey, so it is sampled once however long the path.
+
+    `on_the_way` marks the voxels that a scan between the two shows: beyond it, its registration is only a guess.
+    """
+    share, grey = np.empty((2, *target.grid.shape), np.float32)
+    covered = np.empty(target.grid.shape, bool)
+    to_labels = as_columns(atlas.labels.grid.inverse @ atlas.grey.grid.affine)
+    _sample_atlas(
+        atlas.grey.voxels,
         atlas.labels.voxels,
         label,
         positions,
-        as_columns(atlas.labels.grid.inverse @ atlas.grey.grid.affine),
-        share.reshape(-1),
+        to_labels,
+        share.ravel(),
+        grey.ravel(),
+        covered.ravel(),
     )
-    grey, covered = sample_intensities(atlas.grey.voxels, positions), within(atlas.grey.grid.shape, positions)
-    if len(path) > 1:  # beyond the scan on the way, its registration is only a guess
-        covered &= within(path[1].control.shape, trace(target.grid, path[:1], path[1].control))
+    if on_the_way is not None:
+        covered &= on_the_way
     return Carried(share, apply_curve(grey, grey_curve(*paired_greys(grey, target.voxels, covered))[0]), covered)
 
 
@@ -84,17 +90,33 @@ def region_around(samples: list[np.ndarray], grid: Grid) -> tuple[slice, ...]:
 
 
 @kernel
-def _sample_share(
-    labels: np.ndarray, label: int, positions: np.ndarray, columns: np.ndarray, share: np.ndarray
+def _sample_atlas(
+    atlas: np.ndarray,
+    labels: np.ndarray,
+    label: int,
+    positions: np.ndarray,
+    to_labels: np.ndarray,
+    share: np.ndarray,
+    grey: np.ndarray,
+    covered: np.ndarray,
 ) -> None:
-    flat = labels.reshape(-1)
+    flat_grey, flat = atlas.reshape(-1), labels.reshape(-1)
     for row in range(len(share)):
         position = load4(positions, row)
-        point = apply_columns(columns, lane(position, 0), lane(position, 1), lane(position, 2))
+        grey[row], covered[row] = number_in(flat_grey, cell_at(atlas.shape, position)), is_inside(atlas.shape, position)
+    for row in range(len(share)):
+        position = load4(positions, row)
+        point = apply_columns(to_labels, lane(position, 0), lane(position, 1), lane(position, 2))
         summed = f32(0)
         if is_inside(labels.shape, point):
             cell = cell_at(labels.shape, point)
             for number in range(8):
-                index, weight = corner(cell, number)
-                summed += weight * f32(flat[np.uintp(index)] == label)
+                summed += f32(flat[np.uintp(corner(cell, number)[0])] == label)
+            if summed == 8:
+                summed = f32(1)
+            elif summed:
+                summed = f32(0)
+                for number in range(8):
+                    index, weight = corner(cell, number)
+                    summed += weight * f32(flat[np.uintp(index)] == label)
         share[row] = summed

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from regqa.core.box_filter import box_mean
 from regqa.core.image import Image
 from regqa.core.overlap import dice_from_counts
-from regqa.core.resample import box_mean, warp_labels
+from regqa.core.resample import warp_labels
 from regqa.core.transform import Transform
 from regqa.quality.carry import Carried
 from regqa.quality.conflicts import counterparts

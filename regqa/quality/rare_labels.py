@@ -5,7 +5,8 @@ The others may have left a common structure undrawn, or may truly lack it, as wi
 
 import numpy as np
 
-from regqa.core.resample import box_mean, sample_intensities, within
+from regqa.core.box_filter import box_mean
+from regqa.core.resample import sample_intensities, within
 from regqa.core.transform import trace
 from regqa.quality.votes import Ballot
 from regqa.registration.contrast import apply_curve, grey_curve

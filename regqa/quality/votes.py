@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from regqa.core.box_filter import box_mean
 from regqa.core.image import Grid, Image
-from regqa.core.resample import box_mean, sample_intensities
-from regqa.core.transform import Transform, trace
+from regqa.core.resample import sample_intensities, within
+from regqa.core.transform import Transform, continued, trace
 from regqa.quality.carry import Atlas, Carried, carry, region_around, share_in_view
 
 TWO_HOP_PATHS = 32  # for each target, so that the cost of a vote does not grow with the cohort
@@ -89,23 +91,23 @@ class Ballot:
     in_view: dict[int, float]  # for each atlas with the label, how much of it lands inside the target
 
     def direct(self) -> Iterator[tuple[int, Carried]]:
-        target = self.target
         for index in self.in_view:
-            yield index, carry(target.atlases[index], self.label, [target.load(index, target.index)], self.grey)
+            atlas, transform = self.target.atlases[index], self.target.load(index, self.target.index)
+            yield index, carry(atlas, self.label, transform.trace(self.grey.grid, atlas.grey.grid), self.grey)
 
     def two_hop(self) -> Iterator[tuple[int, Carried]]:
+        """The paths by way of one scan share their first hop."""
         target = self.target
-        for index, between in target.two_hop_paths:
-            if index in self.in_view:
-                yield (
-                    index,
-                    carry(
-                        target.atlases[index],
-                        self.label,
-                        [target.load(between, target.index), target.load(index, between)],
-                        self.grey,
-                    ),
-                )
+        paths = [(index, between) for index, between in target.two_hop_paths if index in self.in_view]
+        for between, group in itertools.groupby(paths, lambda path: path[1]):
+            onward = {index: target.load(index, between) for index, _ in group}
+            view = next(iter(onward.values())).control
+            halfway = target.load(between, target.index).trace(self.grey.grid, view)
+            in_view = within(view.shape, halfway)
+            for index, transform in onward.items():
+                atlas = target.atlases[index]
+                positions = continued(halfway, view, transform, atlas.grey.grid)
+                yield index, carry(atlas, self.label, positions, self.grey, in_view)
 
     def weigh(self, carried: Carried, search: bool = False) -> Tally:
         """One path's vote. With `search` it also votes from one voxel to each side, which mends small slips."""

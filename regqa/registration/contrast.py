@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from regqa.core.box_filter import box_mean
 from regqa.core.compiled import f32, kernel
-from regqa.core.resample import box_mean
 
 _BINS = 64
 _GREYS = np.linspace(0, 1, _BINS + 1)
@@ -22,19 +22,17 @@ def grey_curve(source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, floa
     """The curve that redraws `source` greys as the `target` greys they lie over, and the variance share explained."""
     if len(source) < 50:
         return _GREYS, 0.0
-    place = np.rint(source * _BINS).astype(np.intp).clip(0, _BINS)
-    counts, sums = np.bincount(place, minlength=_BINS + 1), np.bincount(place, target, _BINS + 1)
+    counts, sums = moments = np.zeros((2, _BINS + 1))
+    variance = _bin_greys(source, target, moments)
     # A straight line fitted around each grey does not flatten at the ends, as a running mean would.
-    source_mean, target_mean, square, product = (
-        _NEARNESS @ moment / (_NEARNESS @ counts)
-        for moment in (counts * _GREYS, sums, counts * _GREYS**2, sums * _GREYS)
-    )
+    weight, *totals = np.array([counts, counts * _GREYS, sums, counts * _GREYS**2, sums * _GREYS]) @ _NEARNESS
+    source_mean, target_mean, square, product = totals / weight
     slope = (product - source_mean * target_mean) / (square - source_mean**2 + 1e-5)
     curve = target_mean + slope * (_GREYS - source_mean)
     # Misalignment pulls the curve towards the mean, so give it back the target's spread.
     curve -= counts @ curve / len(source)
-    explained = float(counts @ curve**2 / len(source) / (target.var() + 1e-12))
-    return curve / max(np.sqrt(explained), 0.25) + target.mean(), explained
+    explained = float(counts @ curve**2 / len(source) / (variance + 1e-12))
+    return curve / max(np.sqrt(explained), 0.25) + sums.sum() / len(source), explained
 
 
 def texture_ratio(first: np.ndarray, second: np.ndarray, judged: np.ndarray) -> float:
@@ -51,7 +49,9 @@ def texture_ratio(first: np.ndarray, second: np.ndarray, judged: np.ndarray) -> 
 
 def apply_curve(grey: np.ndarray, curve: np.ndarray) -> np.ndarray:
     """Map grey in [0, 1] through a curve given at even steps."""
-    return _apply_curve(grey.reshape(-1), curve.astype(np.float32)).reshape(grey.shape)
+    mapped = np.empty(grey.shape, np.float32)
+    _apply_curve(grey.reshape(-1), curve.astype(np.float32), mapped.reshape(-1))
+    return mapped
 
 
 def local_correlation(first: np.ndarray, second: np.ndarray, radius: int) -> np.ndarray:
@@ -64,10 +64,21 @@ def local_correlation(first: np.ndarray, second: np.ndarray, radius: int) -> np.
 
 
 @kernel
-def _apply_curve(grey: np.ndarray, curve: np.ndarray) -> np.ndarray:
-    mapped = np.empty_like(grey)
+def _bin_greys(source: np.ndarray, target: np.ndarray, moments: np.ndarray) -> float:
+    """Count the source's greys and sum the target's in each bin. Return the target's variance."""
+    summed = squares = 0.0
+    for index in range(len(source)):
+        place = np.uintp(min(max(source[index] * f32(_BINS) + f32(0.5), f32(0)), f32(_BINS)))
+        moments[0, place] += 1
+        moments[1, place] += target[index]
+        summed += target[index]
+        squares += target[index] * target[index]
+    return max(squares - summed * summed / len(source), 0.0) / len(source)
+
+
+@kernel
+def _apply_curve(grey: np.ndarray, curve: np.ndarray, mapped: np.ndarray) -> None:
     for index in range(len(grey)):
         place = min(max(grey[index], f32(0)), f32(0.99999)) * f32(len(curve) - 1)
         below = np.uintp(place)
         mapped[index] = curve[below] + (curve[below + np.uintp(1)] - curve[below]) * (place - f32(below))
-    return mapped

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from regqa.core.box_filter import box_mean
 from regqa.core.image import Grid
-from regqa.core.resample import box_mean, sample_intensities, within
+from regqa.core.resample import sample_intensities, within
 from regqa.core.transform import Transform, trace
 from regqa.registration.contrast import apply_curve, grey_curve, local_correlation, paired_greys, texture_ratio
 from regqa.registration.descriptors import describe

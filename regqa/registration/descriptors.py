@@ -9,9 +9,9 @@ import itertools
 
 import numpy as np
 
+from regqa.core.box_filter import box_mean
 from regqa.core.compiled import f32, inlined, kernel
 from regqa.core.lanes import Vector, load16, store, total
-from regqa.core.resample import box_mean
 
 SELF_SIMILARITIES = 12
 _GAIN = f32(70)

@@ -4,10 +4,11 @@ import itertools
 
 import numpy as np
 
+from regqa.core.box_filter import box_mean
 from regqa.core.compiled import f32, kernel
 from regqa.core.lanes import byte_distance
-from regqa.core.resample import box_mean
 
+_MOST_SHIFTS, _UNROLLED = 512, 32
 _COUPLING = 0.0015 * 2.0 ** np.arange(6)  # for each round, as a share of the mean cost
 
 
@@ -22,49 +23,60 @@ def choose_shifts(fixed: np.ndarray, moving: np.ndarray, overlap: np.ndarray, ra
     padded = np.pad(moving, [(r, r) for r in reach] + [(0, 0)], mode="edge")
     steps = (shifts + reach) @ (np.array(padded.strides[:3]) // 16)
     nodes = tuple((size + 1) // 2 for size in fixed.shape[:3])
-    costs = np.zeros((*nodes, len(shifts)), np.float32)
-    _add_costs(fixed, padded, overlap, steps, costs)
-    scale = float(costs.reshape(-1)[::7].mean()) + 1e-6
+    # The last shift is repeated, so that the loop over them needs no slow remainder.
+    filled = np.arange(-(-len(shifts) // _UNROLLED) * _UNROLLED).clip(max=len(shifts) - 1)
+    costs = np.zeros((*nodes, len(filled)), np.uint16)
+    _add_costs(fixed, padded, overlap, steps, costs, np.empty((4, 2), np.intp))
+    scale = float(costs.reshape(-1, len(filled))[::7, : len(shifts)].mean()) + 1e-6
     field = np.zeros((*nodes, 4), np.float32)
-    candidates = np.ascontiguousarray(shifts.T, np.float32)
+    candidates = np.ascontiguousarray(shifts[filled].T, np.float32)
     for price in _COUPLING * scale / radius:
-        _choose(costs, candidates, f32(price), field)
+        _choose(costs.reshape(-1, len(filled)), candidates, f32(price), field.reshape(-1, 4))
         field = box_mean(field, 1)
     return field
 
 
 @kernel
 def _add_costs(
-    fixed: np.ndarray, padded: np.ndarray, overlap: np.ndarray, steps: np.ndarray, costs: np.ndarray
+    fixed: np.ndarray, padded: np.ndarray, overlap: np.ndarray, steps: np.ndarray, costs: np.ndarray, rows: np.ndarray
 ) -> None:
-    row = 0
-    for i in range(fixed.shape[0]):
-        for j in range(fixed.shape[1]):
-            for k in range(fixed.shape[2]):
+    depth, height, width = overlap.shape
+    for a in range(costs.shape[0]):
+        for b in range(costs.shape[1]):
+            for c in range(costs.shape[2]):
                 # Half the voxels, as on a chessboard, are enough: descriptors are smooth.
-                if overlap[i, j, k] and (i + j + k) % 2 == 0:
-                    start = (i * padded.shape[1] + j) * padded.shape[2] + k
-                    for shift in range(len(steps)):
-                        costs[i >> 1, j >> 1, k >> 1, shift] += f32(
-                            byte_distance(fixed, row, padded, start + steps[shift])
-                        )
-                row += 1
+                count = 0
+                for voxel in range(4):
+                    i, j, k = 2 * a + (voxel >> 1), 2 * b + (voxel & 1), 2 * c + ((voxel ^ voxel >> 1) & 1)
+                    if i < depth and j < height and k < width and overlap[i, j, k]:
+                        rows[count, 0] = (i * height + j) * width + k
+                        rows[count, 1] = (i * padded.shape[1] + j) * padded.shape[2] + k
+                        count += 1
+                if not count:
+                    continue
+                # Fewer than four are repeated, and their sum is scaled down again.
+                own = rows[0, 0], rows[1 % count, 0], rows[2 % count, 0], rows[3 % count, 0]
+                p, q, r, s = rows[0, 1], rows[1 % count, 1], rows[2 % count, 1], rows[3 % count, 1]
+                for shift in range(len(steps)):
+                    step = steps[shift]
+                    costs[a, b, c, shift] = (
+                        byte_distance(fixed, own, padded, (p + step, q + step, r + step, s + step)) * count >> 2
+                    )
+                for shift in range(len(steps), costs.shape[3]):
+                    costs[a, b, c, shift] = costs[a, b, c, len(steps) - 1]
 
 
 @kernel
 def _choose(costs: np.ndarray, shifts: np.ndarray, price: float, field: np.ndarray) -> None:
-    costs_by_node, by_node = costs.reshape(-1, costs.shape[3]), field.reshape(-1, 4)
-    priced = np.empty(costs.shape[3], np.float32)
-    order = priced.view(np.int32)  # floats that are not negative sort as their bits do, and integer minima vectorise
-    for node in range(len(by_node)):
-        x, y, z = by_node[node, 0], by_node[node, 1], by_node[node, 2]
-        for shift in range(len(priced)):
+    for node in range(len(field)):
+        x, y, z = field[node, 0], field[node, 1], field[node, 2]
+        best = np.int32(2**31 - 1)
+        for shift in range(costs.shape[1]):
             stray_x, stray_y, stray_z = shifts[0, shift] - x, shifts[1, shift] - y, shifts[2, shift] - z
-            priced[shift] = costs_by_node[node, shift] + price * (
-                stray_x * stray_x + stray_y * stray_y + stray_z * stray_z
+            priced = np.float32(
+                f32(costs[node, shift]) + price * (stray_x * stray_x + stray_y * stray_y + stray_z * stray_z)
             )
-        best = np.int64(1) << 62
-        for shift in range(len(priced)):
-            best = min(best, np.int64(order[shift]) << 16 | shift)
+            # Floats that are not negative sort as their bits do, so the last bits can carry the shift to the minimum.
+            best = min(best, np.int32(priced.view(np.int32) & -_MOST_SHIFTS | shift))
         for axis in range(3):
-            by_node[node, axis] = shifts[axis, best & 0xFFFF]
+            field[node, axis] = shifts[axis, best % _MOST_SHIFTS]

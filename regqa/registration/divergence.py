@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from regqa.core.boxes import Boxes
-from regqa.core.compiled import f32, kernel
 from regqa.core.image import Grid
 from regqa.core.resample import slabs
 
 OUT_OF_VIEW_WEIGHT = 0.02
+_SUREST = 0.999  # so that the background keeps a logarithm inside a box
+_NEGLIGIBLE_LOG = -30  # the CPU is slow on numbers near zero
+_POINTS_IN_CACHE = 512
 
 
 def organ_maps(boxes: Boxes, grid: Grid) -> np.ndarray:
@@ -29,55 +31,54 @@ def organ_maps(boxes: Boxes, grid: Grid) -> np.ndarray:
 class OrganDivergence:
     """The term mean KL(p_fixed(· | x) ‖ p_moving(· | T(x))), over the organs and a background class."""
 
-    points: np.ndarray
-    fixed_logs: np.ndarray  # log p(class | x) at each point
+    points: np.ndarray  # every second one of the pool
+    fixed_logs: np.ndarray  # log p(class | x), with a column for each point
     moving: Boxes
     log_weights: np.ndarray
 
     @classmethod
     def between(cls, fixed: Boxes, moving: Boxes, points: np.ndarray, to_fixed: np.ndarray) -> "OrganDivergence":
         """Both sets list the same organs. An organ that either scan does not show counts for little."""
-        log_weights = np.log(np.maximum(fixed.in_view * moving.in_view, OUT_OF_VIEW_WEIGHT))
-        logs, _ = _log_classes(points @ to_fixed[:3].T, fixed.faces, fixed.sd, log_weights)
+        log_weights = np.log(np.maximum(fixed.in_view * moving.in_view, OUT_OF_VIEW_WEIGHT)).astype(np.float32)
+        points = np.ascontiguousarray(points[::2])
+        parts = np.array_split(points, -(-len(points) // _POINTS_IN_CACHE))
+        logs = np.hstack([_log_classes(to_fixed, part, fixed, log_weights)[0] for part in parts])
         return cls(points, logs, moving, log_weights)
 
     def evaluate(self, matrix: np.ndarray, batch: slice) -> tuple[float, np.ndarray, np.ndarray]:
-        points, fixed_logs = self.points[batch][::2], self.fixed_logs[batch][::2]
-        logs, log_slopes = _log_classes(points @ matrix[:3].T, self.moving.faces, self.moving.sd, self.log_weights)
-        fixed = np.exp(fixed_logs)
-        value = (fixed * (fixed_logs - logs)).sum() / len(points)
-        return float(value), points, np.einsum("pc,pca->pa", np.exp(logs) - fixed, log_slopes) / len(points)
+        first, last, _ = batch.indices(2 * len(self.points))
+        points, fixed_logs = (
+            self.points[(first + 1) // 2 : (last + 1) // 2],
+            self.fixed_logs[:, (first + 1) // 2 : (last + 1) // 2],
+        )
+        logs, slopes, odds = _log_classes(matrix, points, self.moving, self.log_weights)
+        fixed = _exp(fixed_logs)
+        excess = _exp(logs) - fixed
+        pulls = np.einsum("op,oap->pa", excess[:-1] - excess[-1] * odds, slopes) / len(points)
+        return float(np.vdot(fixed, fixed_logs - logs)) / len(points), points, pulls
 
 
-@kernel
 def _log_classes(
-    points: np.ndarray, faces: np.ndarray, sd: np.ndarray, log_weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Log probabilities of the organs and, last, the background, and the slopes of their logs before normalising.
+    matrix: np.ndarray, points: np.ndarray, boxes: Boxes, log_weights: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Log probabilities of the organs and, last, the background; the slopes of the organs' logs before normalising;
+    and each organ's odds, which turn its slope into the background's.
 
     The background is where no organ is. Working in logarithms, with no floor, keeps a pull from any distance.
     """
-    organs = len(faces)
-    logs, slopes = np.zeros((len(points), organs + 1)), np.zeros((len(points), organs + 1, 3))
-    for row in range(len(points)):
-        background, overall = 1.0, 0.0
-        for organ in range(organs):
-            log_inside, divisor = log_weights[organ], 1.0
-            for face in range(6):
-                inwards = (1 - 2 * (face & 1)) / sd[organ, face]
-                depth = (points[row, face >> 1] - faces[organ, face]) * inwards
-                tail = np.exp(f32(-abs(depth))) if abs(depth) < 14 else 0.0
-                log_inside += min(depth, 0.0)
-                divisor *= 1 + tail
-                slopes[row, organ, face >> 1] += inwards * (tail if depth > 0 else 1.0) / (1 + tail)
-            logs[row, organ] = log_inside = log_inside - np.log(divisor)
-            inside = np.exp(log_inside) * 0.999 if log_inside > -20 else 0.0
-            overall += inside / 0.999
-            background *= 1 - inside
-            for axis in range(3):
-                slopes[row, organs, axis] -= slopes[row, organ, axis] * inside / (1 - inside)
-        logs[row, organs] = np.log(background)
-        log_overall = np.log(overall + background)
-        for organ in range(organs + 1):
-            logs[row, organ] -= log_overall
-    return logs, slopes
+    inwards = (np.array([1, -1]) / boxes.sd.reshape(-1, 3, 2))[..., None].astype(np.float32)
+    landed = (matrix[:3].astype(np.float32) @ points.T)[:, None]
+    depths = (landed - boxes.faces.reshape(-1, 3, 2, 1).astype(np.float32)) * inwards
+    divisors = 1 + _exp(-np.abs(depths))
+    logs = np.empty((len(boxes.organs) + 1, len(points)), np.float32)
+    logs[:-1] = log_weights[:, None] + np.minimum(depths, 0).sum(axis=(1, 2)) - np.log(divisors.prod(axis=(1, 2)))
+    slopes = (np.copysign(1 / divisors - 0.5, -depths) + 0.5) * inwards
+    inside = _exp(logs[:-1])
+    outside = 1 - _SUREST * inside
+    logs[-1] = np.log(outside).sum(axis=0)
+    logs -= np.log(inside.sum(axis=0) + _exp(logs[-1]))
+    return logs, slopes[:, :, 0] + slopes[:, :, 1], _SUREST * inside / outside
+
+
+def _exp(logs: np.ndarray) -> np.ndarray:
+    return np.exp(np.maximum(logs, _NEGLIGIBLE_LOG))

@@ -5,9 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from regqa.core.box_filter import box_mean
 from regqa.core.boxes import Boxes
 from regqa.core.image import apply_matrix, scale_and_shift
-from regqa.core.resample import box_mean, sample_intensities
+from regqa.core.resample import sample_intensities
 from regqa.registration.divergence import OrganDivergence
 from regqa.registration.grey import is_content
 from regqa.registration.information import MutualInformation

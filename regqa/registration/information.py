@@ -75,10 +75,11 @@ def _information(
     The moving grey is spread over three bins by a quadratic spline, which makes the histogram differentiable.
     """
     flat = moving.reshape(-1)
-    joint = np.zeros((bins, bins + 2), np.float32)
-    places = np.full(len(points), -1.0, np.float32)
+    joint = np.zeros((bins + 1, bins + 3), np.float32)  # with the sums last
+    places = np.empty(len(points), np.float32)
     inside = 0
     for index in range(len(points)):
+        places[index] = -1
         point = apply_columns(columns, points[index, 0], points[index, 1], points[index, 2])
         if is_inside(moving.shape, point):
             value, slopes[index, 0], slopes[index, 1], slopes[index, 2] = _value_and_slope(
@@ -90,23 +91,23 @@ def _information(
             places[index] = place = min(max(value, 0.0), 0.9999) * bins
             row, column = min(int(grey[index] * bins), bins - 1), int(place)
             part = place - column
-            joint[row, column] += (1 - part) ** 2 / 2
+            joint[row, column] += (1 - part) * (1 - part) / 2
             joint[row, column + 1] += 0.5 + part * (1 - part)
-            joint[row, column + 2] += part**2 / 2
+            joint[row, column + 2] += part * part / 2
             inside += 1
-    if inside < 8:
-        slopes[:] = 0
-        return 0.0
-    fixed_counts, moving_counts = joint.sum(axis=1), joint.sum(axis=0)
+    for row in range(bins):
+        for column in range(bins + 2):
+            joint[row, bins + 2] += joint[row, column]
+            joint[bins, column] += joint[row, column]
     information = 0.0
     for row in range(bins):
         for column in range(bins + 2):
-            expected = fixed_counts[row] * moving_counts[column] / inside
+            expected = joint[row, bins + 2] * joint[bins, column] / inside
             # Half a count on both sides keeps thin bins from looking informative by chance.
             log_ratio = np.log(f32((joint[row, column] + 0.5) / (expected + 0.5)))
             information += joint[row, column] * log_ratio
             joint[row, column] = log_ratio
-    scale = min(1.0, inside / (len(points) * fair_overlap)) / inside
+    scale = min(1.0, inside / (len(points) * fair_overlap)) / inside if inside >= 8 else 0.0
     for index in range(len(points)):
         if places[index] >= 0:
             row, column = min(int(grey[index] * bins), bins - 1), int(places[index])

@@ -3,16 +3,16 @@
 import numpy as np
 
 from regqa.core.compiled import f32, inlined, kernel
-from regqa.core.image import scale_and_shift
-from regqa.core.lanes import Vector, lane, load4, load16, store, total
-from regqa.core.sampling import Cell, apply_columns, as_columns, cell_at, mix, vector_at
+from regqa.core.image import Grid
+from regqa.core.lanes import Vector, high_product, lane, load4, load_whole, products, store, total
+from regqa.core.sampling import AXES, Cell, cell_at
+from regqa.core.transform import Transform
 
 _SOFTENING = f32(30**2)  # descriptor differences below about this count squared, and above it linearly
 _DAMPING = f32(0.2)
 _SWEEPS = 10
 _OVERSHOOT = f32(1.5)  # Gauss-Newton falls short on descriptors that never match exactly
-# From voxel indices to the indices of their blocks' nodes, and from indices to lanes.
-_TO_NODES, _TO_LANES = as_columns(scale_and_shift(0.5, -0.25)), as_columns(np.eye(4))
+_STEPS_PER_BYTE = 32  # descriptors are interpolated as whole numbers, and this many keep every sum within 16 bits
 
 
 def refine(
@@ -28,19 +28,32 @@ def refine(
 
     `past` is what earlier passes have already bent, so that the membrane pulls on the whole deformation.
     """
+    voxels = Grid(overlap.shape, np.eye(4))
+    system = np.empty((*field.shape[:3], 12), np.float32)
     for _ in range(steps):
-        system = np.zeros((*field.shape[:3], 12), np.float32)
-        _linearise(fixed, moving, overlap, field, system)
+        positions = Transform(np.eye(4), voxels.halved(), field * np.float32(0.5)).trace(voxels, voxels)
+        _linearise(fixed, moving, overlap, positions, system)
         field = field + _OVERSHOOT * _relax(system, field + past, f32(stiffness)).clip(-1, 1)
     return field
 
 
 @inlined
+def _load(descriptors: np.ndarray, row: int) -> Vector:
+    return load_whole(descriptors, row) * _STEPS_PER_BYTE
+
+
+@inlined
+def _part(rise: Vector, share: float) -> Vector:
+    return high_product(rise + rise, np.int32(share * f32(32767)))
+
+
+@inlined
 def _in_plane(moving: np.ndarray, row: int, cell: Cell) -> tuple[Vector, Vector, Vector]:
-    a, c = load16(moving, row), load16(moving, row + cell.step_y)
-    rise_near, rise_far = load16(moving, row + cell.step_z) - a, load16(moving, row + cell.step_y + cell.step_z) - c
-    near, far = a + rise_near * cell.z, c + rise_far * cell.z
-    return mix(near, far, cell.y), far - near, mix(rise_near, rise_far, cell.y)
+    a, c = _load(moving, row), _load(moving, row + cell.step_y)
+    rise_near, rise_far = _load(moving, row + cell.step_z) - a, _load(moving, row + cell.step_y + cell.step_z) - c
+    near = a + _part(rise_near, cell.z)
+    rise = c + _part(rise_far, cell.z) - near
+    return near + _part(rise, cell.y), rise, rise_near + _part(rise_far - rise_near, cell.y)
 
 
 @inlined
@@ -48,49 +61,73 @@ def _value_and_slopes(moving: np.ndarray, point: Vector) -> tuple[Vector, Vector
     cell = cell_at(moving.shape, point)
     near, dy, dz = _in_plane(moving, cell.row, cell)
     if not cell.step_x:
-        return near, near * 0, dy, dz
+        return near, near - near, dy, dz
     far, far_dy, far_dz = _in_plane(moving, cell.row + cell.step_x, cell)
-    return mix(near, far, cell.x), far - near, mix(dy, far_dy, cell.x), mix(dz, far_dz, cell.x)
+    return (
+        near + _part(far - near, cell.x),
+        far - near,
+        dy + _part(far_dy - dy, cell.x),
+        dz + _part(far_dz - dz, cell.x),
+    )
 
 
 @inlined
-def _mean_slope(moving_slope: Vector, fixed: np.ndarray, row: int, place: int, size: int, step: int) -> Vector:
-    """The mean of both images' slopes, which reaches further than either and favours no fraction of a voxel."""
-    rise = load16(fixed, row + step * (place < size - 1)) - load16(fixed, row - step * (place > 0))
-    return moving_slope * 0.5 + rise * 0.25
+def _summed_slope(moving_slope: Vector, fixed: np.ndarray, row: int, place: int, size: int, step: int) -> Vector:
+    """Four times the mean of both images' slopes, which reaches further than either and favours no part of a voxel."""
+    rise = load_whole(fixed, row + step * (place < size - 1)) - load_whole(fixed, row - step * (place > 0))
+    return moving_slope + moving_slope + rise * _STEPS_PER_BYTE
 
 
 @kernel
 def _linearise(
-    fixed: np.ndarray, moving: np.ndarray, overlap: np.ndarray, field: np.ndarray, system: np.ndarray
+    fixed: np.ndarray, moving: np.ndarray, overlap: np.ndarray, positions: np.ndarray, system: np.ndarray
 ) -> None:
     """For each node, average the gradient and the 3×3 Gauss-Newton Hessian of sqrt(|difference|² + softening).
 
     A row of `system` is three groups of four: the gradient, the Hessian's diagonal, and its entries xy, xz and yz.
     """
     depth, height, width = overlap.shape
-    share = f32(1 / (4 * min(depth, 2)))
-    for a, b, c in np.ndindex(system.shape[:3]):
-        gx = gy = gz = xx = yy = zz = xy = xz = yz = load16(fixed, 0) * 0
-        for voxel in range(4 * min(depth, 2)):
-            i, j, k = 2 * a + (voxel >> 2), 2 * b + (voxel >> 1 & 1), 2 * c + (voxel & 1)
-            if i >= depth or j >= height or k >= width or not overlap[i, j, k]:
-                continue
-            row = (i * height + j) * width + k
-            point = apply_columns(_TO_LANES, i, j, k) + vector_at(field, apply_columns(_TO_NODES, i, j, k))
-            value, dx, dy, dz = _value_and_slopes(moving, point)
-            dx = _mean_slope(dx, fixed, row, i, depth, height * width)
-            dy = _mean_slope(dy, fixed, row, j, height, width)
-            dz = _mean_slope(dz, fixed, row, k, width, 1)
-            difference = value - load16(fixed, row)
-            weight = share / np.sqrt(total(difference * difference) + _SOFTENING)
-            wx, wy, wz = dx * weight, dy * weight, dz * weight
-            gx, gy, gz = gx + wx * difference, gy + wy * difference, gz + wz * difference
-            xx, yy, zz = xx + wx * dx, yy + wy * dy, zz + wz * dz
-            xy, xz, yz = xy + wx * dy, xz + wx * dz, yz + wy * dz
-        system[a, b, c, 0], system[a, b, c, 1], system[a, b, c, 2] = total(gx), total(gy), total(gz)
-        system[a, b, c, 4], system[a, b, c, 5], system[a, b, c, 6] = total(xx), total(yy), total(zz)
-        system[a, b, c, 8], system[a, b, c, 9], system[a, b, c, 10] = total(xy), total(xz), total(yz)
+    share, area = f32(1 / (4 * min(depth, 2) * _STEPS_PER_BYTE)), height * width
+    softening = _SOFTENING * f32(_STEPS_PER_BYTE * _STEPS_PER_BYTE)
+    for a in range(system.shape[0]):
+        for b in range(system.shape[1]):
+            for c in range(system.shape[2]):
+                gx = gy = gz = xx = yy = zz = xy = xz = yz = products(_load(fixed, 0), _load(fixed, 0)) * 0
+                for voxel in range(4 * min(depth, 2)):
+                    i, j, k = 2 * a + (voxel >> 2), 2 * b + (voxel >> 1 & 1), 2 * c + (voxel & 1)
+                    if i >= depth or j >= height or k >= width or not overlap[i, j, k]:
+                        continue
+                    row = i * area + j * width + k
+                    value, dx, dy, dz = _value_and_slopes(moving, load4(positions, row))
+                    dx = _summed_slope(dx, fixed, row, i, depth, area)
+                    dy = _summed_slope(dy, fixed, row, j, height, width)
+                    dz = _summed_slope(dz, fixed, row, k, width, 1)
+                    miss = value - _load(fixed, row)
+                    weight = share / np.sqrt(total(products(miss, miss)) + softening)
+                    gx, gy, gz = (
+                        gx + products(dx, miss) * weight,
+                        gy + products(dy, miss) * weight,
+                        gz + products(dz, miss) * weight,
+                    )
+                    xx, yy, zz = (
+                        xx + products(dx, dx) * weight,
+                        yy + products(dy, dy) * weight,
+                        zz + products(dz, dz) * weight,
+                    )
+                    xy, xz, yz = (
+                        xy + products(dx, dy) * weight,
+                        xz + products(dx, dz) * weight,
+                        yz + products(dy, dz) * weight,
+                    )
+                node = 3 * ((a * system.shape[1] + b) * system.shape[2] + c)
+                store(system, node, _totals(gx, gy, gz) * (1 / 4))
+                store(system, node + 1, _totals(xx, yy, zz) * (1 / 16))
+                store(system, node + 2, _totals(xy, xz, yz) * (1 / 16))
+
+
+@inlined
+def _totals(x: Vector, y: Vector, z: Vector) -> Vector:
+    return load4(AXES, 0) * total(x) + load4(AXES, 1) * total(y) + load4(AXES, 2) * total(z)
 
 
 @inlined

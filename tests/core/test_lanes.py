@@ -4,7 +4,22 @@ import numba
 import numpy as np
 import pytest
 
-from regqa.core.lanes import byte_distance, higher, lane, load4, load16, lower, store, total
+from regqa.core.lanes import (
+    RUN,
+    byte_distance,
+    high_product,
+    higher,
+    lane,
+    load4,
+    load16,
+    load_run,
+    load_whole,
+    lower,
+    products,
+    store,
+    store_run,
+    total,
+)
 
 RNG = np.random.default_rng(0)
 
@@ -36,9 +51,28 @@ def test_bytes_are_unsigned_and_need_no_alignment():
     @numba.njit
     def compute(rows, halves):
         store(halves, 1, load16(rows, 2) * 0.5)
-        return byte_distance(rows, 0, rows, 1), byte_distance(rows, 3, rows, 4), total(load16(rows, 4))
+        return byte_distance(rows, (0, 2, 3, 3), rows, (1, 2, 4, 4)), total(load16(rows, 4))
 
     rows, halves = RNG.integers(256, size=81, dtype=np.uint8)[1:].reshape(5, 16), np.zeros((3, 16), np.uint8)
     rows[3], rows[4] = 0, 255
-    assert compute(rows, halves) == (np.abs(rows[0].astype(int) - rows[1]).sum(), 16 * 255, 16 * 255)
+    assert compute(rows, halves) == (np.abs(rows[0].astype(int) - rows[1]).sum() + 32 * 255, 16 * 255)
     assert np.array_equal(halves, [[0] * 16, rows[2] // 2, [0] * 16])
+
+
+def test_whole_numbers_are_signed():
+    @numba.njit
+    def compute(rows, results):
+        first, second = (load_whole(rows, 0) - load_whole(rows, 1)) * 100, load_whole(rows, 1) + 3
+        store(results, 0, products(first, second))
+        store(results, 1, products(high_product(first, 30_000), second))
+
+    rows, results = RNG.integers(256, size=(2, 16), dtype=np.uint8), np.zeros((2, 8), np.float32)
+    compute(rows, results)
+    first, second = (rows[0].astype(int) - rows[1]) * 100, rows[1].astype(int) + 3
+    assert np.array_equal(results, np.reshape([first * second, (first * 30_000 >> 16) * second], (2, 8, 2)).sum(axis=2))
+
+
+def test_runs_start_anywhere():
+    numbers = np.arange(40, dtype=np.float32)
+    numba.njit(lambda numbers: store_run(numbers, 21, load_run(numbers, 3)))(numbers)
+    assert numbers.tolist() == [*range(21), *range(3, 3 + RUN), 37, 38, 39]

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from regqa.core.box_filter import box_mean
 from regqa.core.image import Grid, Image, apply_matrix, bounding_region, scale_and_shift
 from regqa.core.overlap import dice, number_labels
-from regqa.core.resample import box_mean, resize, warp_image, warp_labels
+from regqa.core.resample import resize, warp_image, warp_labels
 from tests.phantoms import random_transform, rotation, smooth_noise
 
 GRIDS = [
