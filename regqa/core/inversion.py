@@ -3,8 +3,8 @@
 import numpy as np
 
 from regqa.core.compiled import f32, inlined, kernel
-from regqa.core.lanes import Vector, load4, store, total
-from regqa.core.sampling import AXES, slopes_at, triple_product, vector_at
+from regqa.core.lanes import Vector, load4, point_at, store, total
+from regqa.core.sampling import slopes_at, triple_product, vector_at
 
 _TOLERANCE = f32(1e-4)  # in steps of the control grid; near what float32 resolves on a large one
 _ACCEPTED = 2e-3  # a point that misses by more is tried again from other starts
@@ -43,12 +43,12 @@ def undo_field(field: np.ndarray, landed: np.ndarray) -> np.ndarray:
 def _newton_step(field: np.ndarray, point: Vector, left: Vector) -> Vector:
     """By Cramer's rule."""
     dx, dy, dz = slopes_at(field, point)
-    x, y, z = dx + load4(AXES, 0), dy + load4(AXES, 1), dz + load4(AXES, 2)
+    x, y, z = dx + point_at(1, 0, 0), dy + point_at(0, 1, 0), dz + point_at(0, 0, 1)
     determinant = triple_product(x, y, z)
     if abs(determinant) < _FLAT:
         return left
     along_x, along_y, along_z = triple_product(left, y, z), triple_product(x, left, z), triple_product(x, y, left)
-    return (load4(AXES, 0) * along_x + load4(AXES, 1) * along_y + load4(AXES, 2) * along_z) / determinant
+    return point_at(along_x, along_y, along_z) / determinant
 
 
 @kernel

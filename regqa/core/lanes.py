@@ -118,6 +118,29 @@ def lane(_: Any, value: Any, index: Any) -> Any:
 
 
 @intrinsic
+def point_at(_: Any, x: Any, y: Any, z: Any) -> Any:
+    """Four lanes, of which the last is zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        point = _floats(4)([0] * 4)
+        for place, (value, kind) in enumerate(zip(values, signature.args, strict=True)):
+            point = builder.insert_element(point, context.cast(builder, value, kind, types.float32), _INDEX(place))
+        return point
+
+    return Lanes(4)(x, y, z), generate
+
+
+@intrinsic
+def truncated(_: Any, value: Any) -> Any:
+    """Without fractions, for numbers that fit 32 bits."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.sitofp(builder.fptosi(values[0], ir.VectorType(_INDEX, value.width)), _floats(value.width))
+
+    return value(value), generate
+
+
+@intrinsic
 def total(_: Any, value: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         name = f"llvm.vector.reduce.fadd.v{value.width}f32"

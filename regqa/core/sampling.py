@@ -5,9 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regqa.core.compiled import f32, inlined
-from regqa.core.lanes import Vector, lane, load4
-
-AXES = np.eye(4, dtype=np.float32)  # a unit vector in each row
+from regqa.core.lanes import Vector, higher, lane, load4, lower, point_at, total, truncated
 
 
 class Cell(NamedTuple):
@@ -24,27 +22,26 @@ class Cell(NamedTuple):
 
 
 @inlined
-def _split(position: float, size: int) -> tuple[int, int, float]:
-    clamped = min(max(f32(position), f32(0)), f32(size - 1))
-    below = int(clamped)
-    return below, int(below < size - 1), clamped - f32(below)
+def _last_voxel(shape: tuple[int, ...]) -> Vector:
+    return point_at(shape[0] - 1, shape[1] - 1, shape[2] - 1)
 
 
 @inlined
 def cell_at(shape: tuple[int, ...], point: Vector) -> Cell:
-    i, next_i, x = _split(lane(point, 0), shape[0])
-    j, next_j, y = _split(lane(point, 1), shape[1])
-    k, next_k, z = _split(lane(point, 2), shape[2])
-    return Cell((i * shape[1] + j) * shape[2] + k, next_i * shape[1] * shape[2], next_j * shape[2], next_k, x, y, z)
+    last = _last_voxel(shape)
+    clamped = lower(higher(point, 0), last)
+    below = lower(truncated(clamped), higher(last - 1, 0))
+    part = clamped - below
+    row = (int(lane(below, 0)) * shape[1] + int(lane(below, 1))) * shape[2] + int(lane(below, 2))
+    step_x, step_y, step_z = (shape[0] > 1) * shape[1] * shape[2], (shape[1] > 1) * shape[2], int(shape[2] > 1)
+    return Cell(row, step_x, step_y, step_z, lane(part, 0), lane(part, 1), lane(part, 2))
 
 
 @inlined
 def is_inside(shape: tuple[int, ...], point: Vector) -> bool:
     """An image reaches half a voxel past its outer voxel centres, as in ITK."""
-    inside = True
-    for axis in range(3):
-        inside &= abs(lane(point, axis) * f32(2) - f32(shape[axis] - 1)) <= f32(shape[axis])
-    return inside
+    beyond = higher(point - (_last_voxel(shape) + 0.5), -0.5 - point)
+    return total(higher(beyond, 0)) <= 0
 
 
 @inlined
@@ -53,8 +50,9 @@ def mix(first: Vector, second: Vector, share: float) -> Vector:
 
 
 @inlined
-def apply_columns(columns: np.ndarray, x: float, y: float, z: float) -> Vector:
+def apply_columns(columns: np.ndarray, point: Vector) -> Vector:
     """An affine map stored as four rows of lanes: see `as_columns`."""
+    x, y, z = lane(point, 0), lane(point, 1), lane(point, 2)
     return load4(columns, 0) * x + load4(columns, 1) * y + (load4(columns, 2) * z + load4(columns, 3))
 
 
@@ -98,10 +96,10 @@ def slopes_at(field: np.ndarray, point: Vector) -> tuple[Vector, Vector, Vector]
     a, b, c, d = _square(field, cell.row, cell)
     e, f, g, h = _square(field, cell.row + cell.step_x, cell)
     x, y, z = cell.x, cell.y, cell.z
-    # Before the first node the field is constant along that axis.
-    dx = mix(mix(e - a, f - b, z), mix(g - c, h - d, z), y) * (lane(point, 0) >= 0)
-    dy = mix(mix(c - a, d - b, z), mix(g - e, h - f, z), x) * (lane(point, 1) >= 0)
-    dz = mix(mix(b - a, d - c, y), mix(f - e, h - g, y), x) * (lane(point, 2) >= 0)
+    # Beyond the outer nodes the field is constant along that axis.
+    dx = mix(mix(e - a, f - b, z), mix(g - c, h - d, z), y) * (0 <= lane(point, 0) < field.shape[0] - 1)
+    dy = mix(mix(c - a, d - b, z), mix(g - e, h - f, z), x) * (0 <= lane(point, 1) < field.shape[1] - 1)
+    dz = mix(mix(b - a, d - c, y), mix(f - e, h - g, y), x) * (0 <= lane(point, 2) < field.shape[2] - 1)
     return dx, dy, dz
 
 
@@ -118,7 +116,7 @@ def triple_product(first: Vector, second: Vector, third: Vector) -> float:
 def hop(field: np.ndarray, columns: np.ndarray, node: Vector) -> Vector:
     """Displace a point, given as an index of the control grid, and map it affinely to the next index space."""
     moved = node + vector_at(field, node)
-    return apply_columns(columns, lane(moved, 0), lane(moved, 1), lane(moved, 2))
+    return apply_columns(columns, moved)
 
 
 @inlined

@@ -9,7 +9,7 @@ import numpy as np
 from regqa.core.compiled import f32, kernel
 from regqa.core.image import Grid, apply_matrix
 from regqa.core.inversion import undo_field
-from regqa.core.lanes import lane, load4, store
+from regqa.core.lanes import lane, load4, point_at, store
 from regqa.core.sampling import apply_columns, as_columns, cell_at, hop, mix
 
 MATRIX_DECIMALS = 10  # fewer than a file holds, so that a saved matrix reads back the same
@@ -139,7 +139,7 @@ def _hop_rows(
     step, stride = entry[2, 2], load4(columns, 2) * entry[2, 2]
     for i in range(depth):
         for j in range(height):
-            first = apply_columns(entry, i, j, 0)
+            first = apply_columns(entry, point_at(i, j, 0))
             row, step_x, step_y, _, x, y, _ = cell_at(field.shape, first)
             row, start = row - row % field.shape[2], lane(first, 2)
             finish = start + step * f32(width - 1)
@@ -151,9 +151,9 @@ def _hop_rows(
                 store(
                     line,
                     node,
-                    apply_columns(columns, lane(shift, 0), lane(shift, 1), lane(shift, 2)) - load4(columns, 3),
+                    apply_columns(columns, shift) - load4(columns, 3),
                 )
-            origin = apply_columns(columns, lane(first, 0), lane(first, 1), start)
+            origin = apply_columns(columns, first)
             for k in range(width):
                 place = min(max(start + step * f32(k), f32(0)), f32(last))
                 below = int(place)
@@ -167,7 +167,7 @@ def _fill_affine(positions: np.ndarray, columns: np.ndarray) -> None:
     for i in range(positions.shape[0]):
         for j in range(positions.shape[1]):
             for k in range(positions.shape[2]):
-                store(positions, row, apply_columns(columns, i, j, k))
+                store(positions, row, apply_columns(columns, point_at(i, j, k)))
                 row += 1
 
 
@@ -177,7 +177,7 @@ def _hop_from(
 ) -> None:
     for row in range(len(positions)):
         point = load4(positions, row)
-        store(further, row, hop(field, columns, apply_columns(entry, lane(point, 0), lane(point, 1), lane(point, 2))))
+        store(further, row, hop(field, columns, apply_columns(entry, point)))
 
 
 def _hop_all(positions: np.ndarray, field: np.ndarray, columns: np.ndarray) -> None:

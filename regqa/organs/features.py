@@ -113,9 +113,9 @@ def _box_mean(integrals: np.ndarray, probes: np.ndarray, number: int, box: int, 
 
 @inlined
 def _feature_at(integrals: np.ndarray, probes: np.ndarray, number: int, voxels: np.ndarray, row: int) -> int:
-    mean = _box_mean(integrals, probes, number, 0, voxels, row)
+    mean = _box_mean(integrals, probes, number, np.intp(0), voxels, row)
     if probes[number, 1, 0] >= 0:
-        mean = (mean - _box_mean(integrals, probes, number, 1, voxels, row) + f32(255)) / f32(2)
+        mean = (mean - _box_mean(integrals, probes, number, np.intp(1), voxels, row) + f32(255)) / f32(2)
     return int(mean)
 
 
@@ -128,15 +128,27 @@ def _probe(integrals: np.ndarray, voxels: np.ndarray, probes: np.ndarray) -> np.
     return features
 
 
-@kernel
 def find_leaves(trees: tuple, integrals: np.ndarray, voxels: np.ndarray, probes: np.ndarray) -> np.ndarray:
     """The leaf that each voxel reaches in each tree, computing only the features on its way.
 
     All voxels go down one level at a time, so that the CPU can work on several at once.
     """
+    leaves = np.empty((len(trees[0]), len(voxels)), np.int32)
+    _descend(trees, integrals, voxels, probes, *np.empty((2, len(voxels)), np.intp), leaves)
+    return leaves
+
+
+@kernel
+def _descend(
+    trees: tuple,
+    integrals: np.ndarray,
+    voxels: np.ndarray,
+    probes: np.ndarray,
+    nodes: np.ndarray,
+    rows: np.ndarray,
+    leaves: np.ndarray,
+) -> None:
     roots, feature, threshold, link = trees
-    leaves = np.empty((len(roots), len(voxels)), np.int32)
-    nodes, rows = np.empty(len(voxels), np.intp), np.empty(len(voxels), np.intp)
     for tree in range(len(roots)):
         waiting = len(voxels)
         for row in range(waiting):
@@ -144,7 +156,7 @@ def find_leaves(trees: tuple, integrals: np.ndarray, voxels: np.ndarray, probes:
         while waiting:
             kept = 0
             for place in range(waiting):
-                row = int(rows[place])
+                row = rows[place]
                 node = nodes[row]
                 leaves[tree, row] = link[node]
                 if feature[node] >= 0:
@@ -153,4 +165,3 @@ def find_leaves(trees: tuple, integrals: np.ndarray, voxels: np.ndarray, probes:
                     rows[kept] = row
                     kept += 1
             waiting = kept
-    return leaves

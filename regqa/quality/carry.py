@@ -8,7 +8,7 @@ import numpy as np
 
 from regqa.core.compiled import f32, kernel
 from regqa.core.image import Grid, Image, apply_matrix
-from regqa.core.lanes import lane, load4
+from regqa.core.lanes import load4
 from regqa.core.sampling import apply_columns, as_columns, cell_at, corner, is_inside, number_in
 from regqa.registration.contrast import apply_curve, grey_curve, paired_greys
 
@@ -106,7 +106,7 @@ def _sample_atlas(
         grey[row], covered[row] = number_in(flat_grey, cell_at(atlas.shape, position)), is_inside(atlas.shape, position)
     for row in range(len(share)):
         position = load4(positions, row)
-        point = apply_columns(to_labels, lane(position, 0), lane(position, 1), lane(position, 2))
+        point = apply_columns(to_labels, position)
         summed = f32(0)
         if is_inside(labels.shape, point):
             cell = cell_at(labels.shape, point)

@@ -5,6 +5,7 @@ A first kernel follows only the corners of blocks of voxels. A block that lands 
 is counted whole, and the rest are followed voxel by voxel.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from regqa.core.compiled import inlined, kernel
 from regqa.core.image import Grid, Image, bounding_region
-from regqa.core.lanes import Vector, higher, lane, load4, lower, store
+from regqa.core.lanes import Vector, higher, lane, load4, lower, point_at, store
 from regqa.core.overlap import dice_from_counts
 from regqa.core.sampling import apply_columns, as_columns, cell_at, hop, is_inside, label_in
 from regqa.core.transform import Transform
@@ -80,7 +81,14 @@ def loop_dice(atlas: LoopStart, first: Transform, rest: list[tuple[Transform, Tr
         _FirstHop(as_columns(first.control.inverse @ atlas.grid.affine), first.field, first.columns_to(shared)),
         _OtherHops(tuple(hops[0].field for hops in padded), tuple(hops[1].field for hops in padded), np.array(columns)),
     )
-    returned, shared_voxels = _count_voxels(*route, _judge_blocks(*route), len(atlas.sizes))
+    blocks = tuple(-(-size // side) for size in atlas.grid.shape)
+    verdicts, counts = (
+        np.empty((*blocks, len(rest)), np.int16),
+        np.zeros((2, len(rest), len(atlas.sizes) + 1), np.int64),
+    )
+    _judge_blocks(*route, *np.empty((2, math.prod(size + 1 for size in blocks), 4), np.float32), verdicts)
+    _count_voxels(*route, verdicts, *np.empty((2, side**3, 4), np.float32), np.empty(side**3, np.int32), counts)
+    returned, shared_voxels = counts
     return dice_from_counts(shared_voxels[:, 1:], returned[:, 1:], atlas.sizes)
 
 
@@ -91,26 +99,25 @@ def _finish(points: np.ndarray, count: int, hops: _OtherHops, loop: int, landed:
     entry, middle, last = hops.columns[loop, 0], hops.columns[loop, 1], hops.columns[loop, 2]
     for row in range(count):
         point = load4(points, row)
-        store(landed, row, hop(second, middle, apply_columns(entry, lane(point, 0), lane(point, 1), lane(point, 2))))
+        store(landed, row, hop(second, middle, apply_columns(entry, point)))
     for row in range(count):
         store(landed, row, hop(third, last, load4(landed, row)))
 
 
 @inlined
-def _span(low: Vector, high: Vector, shape: tuple[int, ...], axis: int) -> tuple[int, int]:
-    """The voxels that points between `low` and `high` sample along an axis, or none if they miss the labels."""
-    first, last = lane(low, axis), lane(high, axis)
-    if last < 0 or first > shape[axis]:
+def _span(first: float, last: float, size: int) -> tuple[int, int]:
+    """The voxels that points from `first` to `last` sample along an axis, or none if they miss the labels."""
+    if last < 0 or first > size:
         return 0, 0
-    return min(int(max(first, 0)), shape[axis] - 1), int(min(last + 2, shape[axis]))
+    return min(int(max(first, 0)), size - 1), int(min(last + 2, size))
 
 
 @inlined
 def _uniform_label(labels: np.ndarray, edge_sums: np.ndarray, low: Vector, high: Vector) -> int:
     """The one label that fills a box of the atlas, or `_MIXED` if an edge runs through it."""
-    x0, x1 = _span(low, high, labels.shape, 0)
-    y0, y1 = _span(low, high, labels.shape, 1)
-    z0, z1 = _span(low, high, labels.shape, 2)
+    x0, x1 = _span(lane(low, 0), lane(high, 0), labels.shape[0])
+    y0, y1 = _span(lane(low, 1), lane(high, 1), labels.shape[1])
+    z0, z1 = _span(lane(low, 2), lane(high, 2), labels.shape[2])
     if not (x1 and y1 and z1):
         return 0
     upper = edge_sums[x1, y1, z1] - edge_sums[x1, y1, z0] - edge_sums[x1, y0, z1] + edge_sums[x1, y0, z0]
@@ -121,55 +128,62 @@ def _uniform_label(labels: np.ndarray, edge_sums: np.ndarray, low: Vector, high:
 
 
 @kernel
-def _judge_blocks(atlas: _Atlas, first: _FirstHop, hops: _OtherHops) -> np.ndarray:
+def _judge_blocks(
+    atlas: _Atlas, first: _FirstHop, hops: _OtherHops, corners: np.ndarray, landed: np.ndarray, verdicts: np.ndarray
+) -> None:
     """For each block and loop, the label that comes back to the whole block, or `_MIXED`."""
     shape, side, labels, _, edge_sums = atlas
-    blocks = (-(-shape[0] // side), -(-shape[1] // side), -(-shape[2] // side))
     is_volume = shape[0] > 1
-    planes, rows, width = blocks[0] + is_volume, blocks[1] + 1, blocks[2] + 1
-    corners, landed = np.empty((2, planes * rows * width, 4), np.float32)
-    for row, (a, b, c) in enumerate(np.ndindex(planes, rows, width)):
-        store(corners, row, hop(first.field, first.columns, apply_columns(first.entry, a * side, b * side, c * side)))
-    # A block may bulge between its corners.
-    slack = load4(np.array([is_volume, 1, 1, 0], np.float32), 0) * (side / 4)
-    verdicts = np.empty((*blocks, len(hops.columns)), np.int16)
-    for loop in range(len(hops.columns)):
-        _finish(corners, len(corners), hops, loop, landed)
-        for a, b, c in np.ndindex(blocks):
-            low = high = load4(landed, (a * rows + b) * width + c)
-            for corner in range(1, 8 if is_volume else 4):
-                point = load4(landed, ((a + (corner >> 2)) * rows + b + (corner >> 1 & 1)) * width + c + (corner & 1))
-                low, high = lower(low, point), higher(high, point)
-            verdicts[a, b, c, loop] = _uniform_label(labels, edge_sums, low - slack, high + slack)
-    return verdicts
+    planes, rows, width = verdicts.shape[0] + is_volume, verdicts.shape[1] + 1, verdicts.shape[2] + 1
+    for a in range(planes):
+        for b in range(rows):
+            for c in range(width):
+                node = apply_columns(first.entry, point_at(a, b, c) * side)
+                store(corners, (a * rows + b) * width + c, hop(first.field, first.columns, node))
+    slack = point_at(is_volume, 1, 1) * (side / 4)  # a block may bulge between its corners
+    for loop in range(verdicts.shape[3]):
+        _finish(corners, planes * rows * width, hops, loop, landed)
+        for a in range(verdicts.shape[0]):
+            for b in range(rows - 1):
+                for c in range(width - 1):
+                    low = high = load4(landed, (a * rows + b) * width + c)
+                    for corner in range(1, 8 if is_volume else 4):
+                        row = ((a + (corner >> 2)) * rows + b + (corner >> 1 & 1)) * width + c + (corner & 1)
+                        low, high = lower(low, load4(landed, row)), higher(high, load4(landed, row))
+                    verdicts[a, b, c, loop] = _uniform_label(labels, edge_sums, low - slack, high + slack)
 
 
 @kernel
 def _count_voxels(
-    atlas: _Atlas, first: _FirstHop, hops: _OtherHops, verdicts: np.ndarray, label_count: int
-) -> np.ndarray:
+    atlas: _Atlas,
+    first: _FirstHop,
+    hops: _OtherHops,
+    verdicts: np.ndarray,
+    points: np.ndarray,
+    landed: np.ndarray,
+    own: np.ndarray,
+    counts: np.ndarray,
+) -> None:
     """For each loop and label, the voxels that come back with the label, and those of them that also had it."""
     side, shape, flat = atlas.side, atlas.labels.shape, atlas.labels.reshape(-1)
-    counts = np.zeros((2, verdicts.shape[3], label_count + 1), np.int64)
-    points, landed = np.empty((2, side**3, 4), np.float32)
-    own = np.empty(side**3, np.int32)
-    for a, b, c in np.ndindex(verdicts.shape[:3]):
-        size = 0
-        for loop in range(verdicts.shape[3]):
-            label = verdict = verdicts[a, b, c, loop]
-            if verdict == 0:
-                continue
-            size = size or _start_block(atlas, first, (a * side, b * side, c * side), points, own)
-            if verdict == _MIXED:
-                _finish(points, size, hops, loop, landed)
-            for row in range(size):
-                if verdict == _MIXED:
-                    point = load4(landed, row)
-                    label = label_in(flat, cell_at(shape, point)) if is_inside(shape, point) else 0
-                if label:
-                    counts[0, loop, label] += 1
-                    counts[1, loop, label] += label == own[row]
-    return counts
+    for a in range(verdicts.shape[0]):
+        for b in range(verdicts.shape[1]):
+            for c in range(verdicts.shape[2]):
+                size = 0
+                for loop in range(verdicts.shape[3]):
+                    label = verdict = verdicts[a, b, c, loop]
+                    if verdict == 0:
+                        continue
+                    size = size or _start_block(atlas, first, (a * side, b * side, c * side), points, own)
+                    if verdict == _MIXED:
+                        _finish(points, size, hops, loop, landed)
+                    for row in range(size):
+                        if verdict == _MIXED:
+                            point = load4(landed, row)
+                            label = label_in(flat, cell_at(shape, point)) if is_inside(shape, point) else 0
+                        if label:
+                            counts[0, loop, label] += 1
+                            counts[1, loop, label] += label == own[row]
 
 
 @inlined
@@ -181,7 +195,7 @@ def _start_block(atlas: _Atlas, first: _FirstHop, origin: tuple, points: np.ndar
     for i in range(origin[0], min(origin[0] + side, shape[0])):
         for j in range(origin[1], min(origin[1] + side, shape[1])):
             for k in range(origin[2], min(origin[2] + side, shape[2])):
-                store(points, count, hop(field, columns, apply_columns(entry, i, j, k)))
+                store(points, count, hop(field, columns, apply_columns(entry, point_at(i, j, k))))
                 x, y, z = i - offset[0], j - offset[1], k - offset[2]
                 drawn = 0 <= x < labels.shape[0] and 0 <= y < labels.shape[1] and 0 <= z < labels.shape[2]
                 own[count] = labels[x, y, z] if drawn else 0

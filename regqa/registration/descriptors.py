@@ -48,12 +48,14 @@ def describe(grey: np.ndarray, matched: np.ndarray | None) -> np.ndarray:
     padded = np.pad(grey, margin[:, None], mode="edge")
     steps = (offsets + margin) @ (np.array(padded.strides) // padded.itemsize)
     descriptors = np.zeros((*grey.shape, 16), np.uint8)
-    _write_self_similarity(padded, steps, signs, descriptors)
+    area = grey[0].size
+    line, plane, ring = (np.empty((rows, 16), np.float32) for rows in (grey.shape[2], area, 3 * area))
+    _write_self_similarity(padded, steps, signs, line, plane, ring, descriptors)
     if matched is not None:
         moments = tuple(
             box_mean(power, radius).ravel() for radius in _RADII[ndim] for power in (matched, matched * matched)
         )
-        _write_greys(matched.ravel(), moments, descriptors)
+        _write_greys(matched.ravel(), moments, descriptors.view(np.uint32).reshape(-1, 4))
     return descriptors
 
 
@@ -64,15 +66,18 @@ def _blur_at(array: np.ndarray, row: int, place: int, size: int, step: int) -> V
 
 
 @kernel
-def _write_self_similarity(padded: np.ndarray, steps: np.ndarray, signs: np.ndarray, descriptors: np.ndarray) -> None:
+def _write_self_similarity(
+    padded: np.ndarray,
+    steps: np.ndarray,
+    signs: np.ndarray,
+    line: np.ndarray,
+    plane: np.ndarray,
+    ring: np.ndarray,
+    descriptors: np.ndarray,
+) -> None:
     """Patch distances are blurred plane by plane in a ring of three, so the work stays in the CPU's cache."""
-    depth, height, width = descriptors.shape[:3]
+    depth, height, width, _ = descriptors.shape
     flat, area = padded.reshape(-1), height * width
-    line, plane, ring = (
-        np.empty((width, 16), np.float32),
-        np.empty((area, 16), np.float32),
-        np.empty((3 * area, 16), np.float32),
-    )
     for i in range(depth + 1):
         if i < depth:
             for j in range(height):
@@ -106,9 +111,9 @@ def _to_byte(value: float) -> np.int32:
 
 
 @kernel
-def _write_greys(grey: np.ndarray, moments: tuple, descriptors: np.ndarray) -> None:
+def _write_greys(grey: np.ndarray, moments: tuple, words: np.ndarray) -> None:
+    """The four bytes are written as one word, so that the loop vectorises."""
     near_mean, near_square, wide_mean, wide_square = moments
-    words = descriptors.reshape(-1, 16).view(np.uint32)  # the four bytes as one word, so that the loop vectorises
     for row in range(len(grey)):
         overall = _to_byte(_OVERALL_GAIN * (grey[row] - f32(0.5)))
         near = _to_byte(_NEAR_GAIN * _standard_score(grey[row], near_mean[row], near_square[row]))

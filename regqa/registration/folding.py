@@ -4,9 +4,9 @@ import numpy as np
 
 from regqa.core.compiled import f32, inlined, kernel
 from regqa.core.image import Grid
-from regqa.core.lanes import Vector, lane, load4
+from regqa.core.lanes import Vector, load4, point_at, store
 from regqa.core.resample import slabs
-from regqa.core.sampling import AXES, slopes_at, triple_product
+from regqa.core.sampling import slopes_at, triple_product
 from regqa.core.transform import Transform, trace
 
 _SAFE_DETERMINANT = 0.02
@@ -18,17 +18,17 @@ def unfold(field: np.ndarray) -> np.ndarray:
     field = field.copy()
     suspect = np.ones(field.shape[:3], bool)
     for _ in range(_MAX_SMOOTHINGS):
-        folded = _find_folds(field, suspect)
-        if not len(folded):
+        if not len(folded := _folded_nodes(field, suspect)):
             break
-        suspect = _smooth_around(field, folded)
+        smoothed, suspect = np.zeros((2, *suspect.shape), bool)
+        _smooth_around(field, folded, smoothed, suspect)
     return field
 
 
 def unfolded_share(transform: Transform, fixed: Grid) -> float:
     """The share of the fixed grid's voxels at which the Jacobian determinant is positive."""
     handedness = float(np.sign(np.linalg.det(transform.linear)))
-    if handedness > 0 and not len(_find_folds(transform.field, np.ones(transform.control.shape, bool))):
+    if handedness > 0 and not len(_folded_nodes(transform.field, np.ones(transform.control.shape, bool))):
         stride = max(1, round((fixed.size / 20_000) ** (1 / fixed.ndim)))
         fixed = fixed.cropped((slice(None, None, stride),) * 3)
     positive = sum(
@@ -38,10 +38,16 @@ def unfolded_share(transform: Transform, fixed: Grid) -> float:
     return positive / fixed.size
 
 
+def _folded_nodes(field: np.ndarray, suspect: np.ndarray) -> np.ndarray:
+    """The suspect nodes at which some adjoining cell's corner has too small a determinant."""
+    folded = np.empty((suspect.size, 3), np.intp)
+    return folded[: _find_folds(field, suspect, folded)]
+
+
 @inlined
 def _determinant(dx: Vector, dy: Vector, dz: Vector) -> float:
     """Of the identity plus the field's derivatives along the three axes."""
-    return triple_product(dx + load4(AXES, 0), dy + load4(AXES, 1), dz + load4(AXES, 2))
+    return triple_product(dx + point_at(1, 0, 0), dy + point_at(0, 1, 0), dz + point_at(0, 0, 1))
 
 
 @inlined
@@ -50,10 +56,8 @@ def _both_slopes(field: np.ndarray, here: Vector, row: int, place: int, size: in
 
 
 @kernel
-def _find_folds(field: np.ndarray, suspect: np.ndarray) -> np.ndarray:
-    """The suspect nodes at which some adjoining cell's corner has too small a determinant."""
-    depth, height, width = suspect.shape
-    folded, count = np.empty((suspect.size, 3), np.int32), 0
+def _find_folds(field: np.ndarray, suspect: np.ndarray, folded: np.ndarray) -> int:
+    (depth, height, width), count = suspect.shape, 0
     for a in range(depth):
         for b in range(height):
             for c in range(width):
@@ -68,7 +72,7 @@ def _find_folds(field: np.ndarray, suspect: np.ndarray) -> np.ndarray:
                 if least < _SAFE_DETERMINANT:
                     folded[count, 0], folded[count, 1], folded[count, 2] = a, b, c
                     count += 1
-    return folded[:count]
+    return count
 
 
 @inlined
@@ -77,14 +81,13 @@ def _around(place: int, size: int) -> range:
 
 
 @kernel
-def _smooth_around(field: np.ndarray, folded: np.ndarray) -> np.ndarray:
-    """Move each folded node and its neighbours half way to their own neighbours' mean. Return the nodes affected."""
-    depth, height, width = field.shape[:3]
-    smoothed, affected = np.zeros((depth, height, width), np.bool_), np.zeros((depth, height, width), np.bool_)
-    for node in folded:
-        for a in _around(node[0], depth):
-            for b in _around(node[1], height):
-                for c in _around(node[2], width):
+def _smooth_around(field: np.ndarray, folded: np.ndarray, smoothed: np.ndarray, affected: np.ndarray) -> None:
+    """Move each folded node and its neighbours half way to their own neighbours' mean, and mark the nodes affected."""
+    depth, height, width = smoothed.shape
+    for node in range(len(folded)):
+        for a in _around(folded[node, 0], depth):
+            for b in _around(folded[node, 1], height):
+                for c in _around(folded[node, 2], width):
                     if smoothed[a, b, c]:
                         continue
                     smoothed[a, b, c] = True
@@ -95,9 +98,8 @@ def _smooth_around(field: np.ndarray, folded: np.ndarray) -> np.ndarray:
                                 summed += load4(field, (i * height + j) * width + k)
                                 affected[i, j, k] = True
                                 count += 1
-                    for axis in range(3):
-                        field[a, b, c, axis] = (field[a, b, c, axis] + lane(summed, axis) / count) / 2
-    return affected
+                    row = (a * height + b) * width + c
+                    store(field, row, (load4(field, row) + summed / count) / 2)
 
 
 @kernel

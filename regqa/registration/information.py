@@ -6,6 +6,7 @@ import numpy as np
 
 from regqa.core.compiled import f32, inlined, kernel
 from regqa.core.image import Image
+from regqa.core.lanes import load4
 from regqa.core.sampling import apply_columns, as_columns, cell_at, is_inside, mix
 
 _BINS = 16
@@ -80,7 +81,7 @@ def _information(
     inside = 0
     for index in range(len(points)):
         places[index] = -1
-        point = apply_columns(columns, points[index, 0], points[index, 1], points[index, 2])
+        point = apply_columns(columns, load4(points, index))
         if is_inside(moving.shape, point):
             value, slopes[index, 0], slopes[index, 1], slopes[index, 2] = _value_and_slope(
                 flat, cell_at(moving.shape, point)
@@ -102,7 +103,7 @@ def _information(
     information = 0.0
     for row in range(bins):
         for column in range(bins + 2):
-            expected = joint[row, bins + 2] * joint[bins, column] / inside
+            expected = joint[row, bins + 2] * joint[bins, column] / max(inside, 1)
             # Half a count on both sides keeps thin bins from looking informative by chance.
             log_ratio = np.log(f32((joint[row, column] + 0.5) / (expected + 0.5)))
             information += joint[row, column] * log_ratio

@@ -4,8 +4,8 @@ import numpy as np
 
 from regqa.core.compiled import f32, inlined, kernel
 from regqa.core.image import Grid
-from regqa.core.lanes import Vector, high_product, lane, load4, load_whole, products, store, total
-from regqa.core.sampling import AXES, Cell, cell_at
+from regqa.core.lanes import Vector, high_product, lane, load4, load_whole, point_at, products, store, total
+from regqa.core.sampling import Cell, cell_at
 from regqa.core.transform import Transform
 
 _SOFTENING = f32(30**2)  # descriptor differences below about this count squared, and above it linearly
@@ -33,7 +33,9 @@ def refine(
     for _ in range(steps):
         positions = Transform(np.eye(4), voxels.halved(), field * np.float32(0.5)).trace(voxels, voxels)
         _linearise(fixed, moving, overlap, positions, system)
-        field = field + _OVERSHOOT * _relax(system, field + past, f32(stiffness)).clip(-1, 1)
+        update = np.zeros_like(field)
+        _relax(system, field + past, f32(stiffness), np.empty_like(field), update)
+        field = field + _OVERSHOOT * update.clip(-1, 1)
     return field
 
 
@@ -120,14 +122,9 @@ def _linearise(
                         yz + products(dy, dz) * weight,
                     )
                 node = 3 * ((a * system.shape[1] + b) * system.shape[2] + c)
-                store(system, node, _totals(gx, gy, gz) * (1 / 4))
-                store(system, node + 1, _totals(xx, yy, zz) * (1 / 16))
-                store(system, node + 2, _totals(xy, xz, yz) * (1 / 16))
-
-
-@inlined
-def _totals(x: Vector, y: Vector, z: Vector) -> Vector:
-    return load4(AXES, 0) * total(x) + load4(AXES, 1) * total(y) + load4(AXES, 2) * total(z)
+                store(system, node, point_at(total(gx), total(gy), total(gz)) * (1 / 4))
+                store(system, node + 1, point_at(total(xx), total(yy), total(zz)) * (1 / 16))
+                store(system, node + 2, point_at(total(xy), total(xz), total(yz)) * (1 / 16))
 
 
 @inlined
@@ -141,31 +138,29 @@ def _neighbour_sum(field: np.ndarray, row: int, a: int, b: int, c: int) -> Vecto
 
 
 @kernel
-def _relax(system: np.ndarray, bent: np.ndarray, stiffness: float) -> np.ndarray:
-    """Solve (H + damping + stiffness · Laplacian) d = −g − stiffness · Laplacian(bent) by red-black Gauss-Seidel."""
-    depth, height, width = bent.shape[:3]
-    rows = system.reshape(-1, 12)
-    inverses, loads, update = np.zeros((len(rows) * 3, 4), np.float32), np.empty_like(bent), np.zeros_like(bent)
+def _relax(system: np.ndarray, bent: np.ndarray, stiffness: float, loads: np.ndarray, update: np.ndarray) -> None:
+    """Solve (H + damping + stiffness · Laplacian) d = −g − stiffness · Laplacian(bent) by red-black Gauss-Seidel.
+
+    Each node's part of `system` gives way to its inverse matrix, and `loads` takes the right side.
+    """
+    depth, height, width, _ = bent.shape
     row = 0
     for a in range(depth):
         for b in range(height):
             for c in range(width):
-                store(
-                    loads,
-                    row,
-                    (_neighbour_sum(bent, row, a, b, c) - load4(bent, row) * 6) * stiffness - load4(system, 3 * row),
+                load = (_neighbour_sum(bent, row, a, b, c) - load4(bent, row) * 6) * stiffness - load4(system, 3 * row)
+                diagonal, mixed = (
+                    load4(system, 3 * row + 1) + (_DAMPING + f32(6) * stiffness),
+                    load4(system, 3 * row + 2),
                 )
-                diagonal = _DAMPING + f32(6) * stiffness
-                xx, yy, zz = rows[row, 4] + diagonal, rows[row, 5] + diagonal, rows[row, 6] + diagonal
-                xy, xz, yz = rows[row, 8], rows[row, 9], rows[row, 10]
-                ixx, ixy, ixz = yy * zz - yz * yz, xz * yz - xy * zz, xy * yz - xz * yy
+                xx, yy, zz = lane(diagonal, 0), lane(diagonal, 1), lane(diagonal, 2)
+                xy, xz, yz = lane(mixed, 0), lane(mixed, 1), lane(mixed, 2)
+                ixx, ixy, ixz, iyz = yy * zz - yz * yz, xz * yz - xy * zz, xy * yz - xz * yy, xy * xz - xx * yz
                 scale = f32(1) / (xx * ixx + xy * ixy + xz * ixz)
-                inverses[3 * row, 0] = ixx * scale
-                inverses[3 * row + 1, 1] = (xx * zz - xz * xz) * scale
-                inverses[3 * row + 2, 2] = (xx * yy - xy * xy) * scale
-                inverses[3 * row, 1] = inverses[3 * row + 1, 0] = ixy * scale
-                inverses[3 * row, 2] = inverses[3 * row + 2, 0] = ixz * scale
-                inverses[3 * row + 1, 2] = inverses[3 * row + 2, 1] = (xy * xz - xx * yz) * scale
+                store(system, 3 * row, point_at(ixx, ixy, ixz) * scale)
+                store(system, 3 * row + 1, point_at(ixy, xx * zz - xz * xz, iyz) * scale)
+                store(system, 3 * row + 2, point_at(ixz, iyz, xx * yy - xy * xy) * scale)
+                store(loads, row, load)
                 row += 1
     for colour in range(2 * _SWEEPS):
         for a in range(depth):
@@ -176,8 +171,7 @@ def _relax(system: np.ndarray, bent: np.ndarray, stiffness: float) -> np.ndarray
                     store(
                         update,
                         row,
-                        load4(inverses, 3 * row) * lane(pull, 0)
-                        + load4(inverses, 3 * row + 1) * lane(pull, 1)
-                        + load4(inverses, 3 * row + 2) * lane(pull, 2),
+                        load4(system, 3 * row) * lane(pull, 0)
+                        + load4(system, 3 * row + 1) * lane(pull, 1)
+                        + load4(system, 3 * row + 2) * lane(pull, 2),
                     )
-    return update

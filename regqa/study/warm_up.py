@@ -9,11 +9,11 @@ from collections.abc import Callable
 import numpy as np
 
 from regqa.core.image import Grid, Image
+from regqa.core.resample import warp_labels
 from regqa.core.transform import Transform
 from regqa.execution.workers import Workers
-from regqa.organs.features import Appearance
-from regqa.organs.forest_files import read_forest
-from regqa.organs.localize import vote
+from regqa.organs.features import Appearance, find_leaves
+from regqa.quality.carry import Atlas, carry
 from regqa.quality.loops import LoopStart, loop_dice
 from regqa.registration.deformable import similarity
 from regqa.registration.descriptors import describe
@@ -62,7 +62,10 @@ def _align() -> None:
 def _judge() -> None:
     same, labels = Transform.from_matrix(np.eye(4), _GRID), Image(np.ones(_GRID.shape, np.int32), _GRID)
     loop_dice(LoopStart.of(labels, 1), same, [(same, same)])
+    carry(Atlas.of(_noise(0), labels), 1, same.inverse.trace(_GRID, _GRID), _noise(1))
+    warp_labels(labels, same, _GRID)
 
 
 def _find_organs() -> None:
-    vote(Appearance.of(_noise(0)), read_forest())
+    one_leaf = np.zeros(1, np.int32), np.full(1, -1, np.int16), np.zeros(1, np.uint8), np.zeros(1, np.int32)
+    find_leaves(one_leaf, Appearance.of(_noise(0)).integrals, np.zeros((1, 3), np.intp), np.zeros((1, 2, 7), np.int32))

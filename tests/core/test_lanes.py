@@ -15,10 +15,12 @@ from regqa.core.lanes import (
     load_run,
     load_whole,
     lower,
+    point_at,
     products,
     store,
     store_run,
     total,
+    truncated,
 )
 
 RNG = np.random.default_rng(0)
@@ -70,6 +72,12 @@ def test_whole_numbers_are_signed():
     compute(rows, results)
     first, second = (rows[0].astype(int) - rows[1]) * 100, rows[1].astype(int) + 3
     assert np.array_equal(results, np.reshape([first * second, (first * 30_000 >> 16) * second], (2, 8, 2)).sum(axis=2))
+
+
+def test_a_point_is_made_of_any_numbers_and_loses_its_fractions():
+    result = np.ones((1, 4), np.float32)
+    numba.njit(lambda result, whole: store(result, 0, truncated(point_at(whole, 2.75, True))))(result, 700)
+    assert result.tolist() == [[700, 2, 1, 0]]
 
 
 def test_runs_start_anywhere():
