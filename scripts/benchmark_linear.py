@@ -1,4 +1,4 @@
-"""Repeat the organ paper's experiment on a folder with images/, boxes.csv and pairs.csv (columns fixed and moving).
+"""Repeat Konukoglu et al.'s experiment on a folder with images/, boxes.csv and pairs.csv (columns fixed, moving).
 
 A similarity registration's error is the mean distance between the box centres of the organs that both scans have,
 averaged over both scans' spaces. regqa's time counts the localisation and pyramids of both scans for every pair.

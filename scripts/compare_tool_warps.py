@@ -61,9 +61,8 @@ def own_labels(warp: Warp, moving: Scan, fixed: Scan, files: list[Path]) -> np.n
     return np.argmax([1 - shares.sum(axis=0), *shares], axis=0)
 
 
-def agreement(moving: Scan, fixed: Scan, transform: Path, theirs: np.ndarray, scratch: Path) -> float:
-    single.warp(str(moving.labels), transform, fixed.image, scratch, labels=True)
-    ours = np.asarray(nib.Nifti1Image.from_filename(scratch).dataobj)
+def agreement(moving: Scan, fixed: Scan, transform: Path, theirs: np.ndarray, inverse: bool = False) -> float:
+    ours = np.asarray(single.warp(str(moving.labels), transform, fixed.image, labels=True, inverse=inverse).dataobj)
     return float(np.nanmean(dice(ours, theirs, max(ours.max(), theirs.max()))))
 
 
@@ -136,17 +135,23 @@ def main(cohort: Path, work: Path, count: int, tools: str, fixtures: int | None)
         write_table(f"{tool}.csv", ("moving", "fixed", "tool", "files"), listed)
         import_transforms("cohort.csv", f"{tool}.csv", scratch / tool)
         results[f"from {tool}"] = [
-            agreement(moving, fixed, scratch / tool / moving.id / f"{fixed.id}.npz", labels, scratch / "w.nii")
+            agreement(moving, fixed, scratch / tool / moving.id / f"{fixed.id}.npz", labels)
             for (moving, fixed), labels in zip(pairs, theirs, strict=True)
         ]
     for moving, fixed in pairs:
         single.register_linear(fixed.image, moving.image, scratch / "linear.tfm")
         single.register(fixed.image, moving.image, scratch / "pair.npz")
         single.export_transform(scratch / "pair.npz", scratch / "field.nii.gz")
-        for ours, written in (("linear.tfm", "linear.tfm"), ("pair.npz", "field.nii.gz")):
-            applied = own_labels(ants_warp, moving, fixed, [scratch / written])
+        single.export_transform(scratch / "pair.npz", scratch / "inverse.nii.gz", inverse=True)
+        for ours, written, inverse in (
+            ("linear.tfm", "linear.tfm", False),
+            ("pair.npz", "field.nii.gz", False),
+            ("pair.npz", "inverse.nii.gz", True),
+        ):
+            source, target = (fixed, moving) if inverse else (moving, fixed)
+            applied = own_labels(ants_warp, source, target, [scratch / written])
             results.setdefault(f"{written} to ANTs", []).append(
-                agreement(moving, fixed, scratch / ours, applied, scratch / "w.nii")
+                agreement(source, target, scratch / ours, applied, inverse)
             )
     print_table(list(results), [[f"{min(values):.4f}" for values in results.values()]])
     shutil.rmtree(scratch)

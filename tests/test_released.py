@@ -94,7 +94,15 @@ def test_its_own_forest_is_asked_for_once(released):
     assert "0 to register" in regqa("register-all-pairs", "three.csv", "-o", "own-forest")
 
 
-def test_the_manuals_python_example(released, capsys):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/commands.md").read_text("utf-8"), re.DOTALL)
+EXAMPLES = [
+    pytest.param(example, id=page.name)
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    for example in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+]
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_the_manuals_python_examples_print_what_their_comments_say(released, example, capsys):
+    Path("sample_data").symlink_to(".")
     exec(example)
-    assert capsys.readouterr().out == "out/report.html\n"
+    assert capsys.readouterr().out.splitlines() == re.findall(r"^print.*  # (.*)", example, re.MULTILINE) != []

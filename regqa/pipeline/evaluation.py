@@ -1,4 +1,4 @@
-"""The loop paper's experiment: split a fully labelled cohort at random, estimate, and compare with the truth."""
+"""The experiment of Goksel et al.: split a labelled cohort at random, estimate, and compare with the truth."""
 
 from pathlib import Path
 
