@@ -82,7 +82,7 @@ def shell(*arguments: str, **environment: str) -> None:
 
 def python(arguments: list[str]) -> None:
     """A subcommand only parses, and calls its function."""
-    with contextlib.redirect_stdout(None), contextlib.redirect_stderr(io.StringIO()):
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         if cli.main(["--quiet", *arguments], standalone_mode=False):
             raise click.ClickException(f"regqa {' '.join(arguments)} failed")
 
