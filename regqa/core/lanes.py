@@ -106,7 +106,7 @@ def _storer(in_rows: bool) -> Any:
     return intrinsic(store)
 
 
-store, store_run = _storer(True), _storer(False)  # to float32, or to uint8 if the vector lies in [0, 256)
+store, store_run = _storer(True), _storer(False)  # to its own type, or to uint8 if it lies in [0, 256)
 
 
 @intrinsic
@@ -151,7 +151,7 @@ def total(_: Any, value: Any) -> Any:
 
 @intrinsic
 def load_whole(_: Any, array: Any, row: Any) -> Any:
-    """A row of 16 bytes."""
+    """A row of 16 bytes, or of 16 int16."""
 
     def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         return builder.zext(_bytes_at(context, builder, array, *values), _SHORTS)

@@ -30,9 +30,11 @@ def refine(
     """
     voxels = Grid(overlap.shape, np.eye(4))
     system = np.empty((*field.shape[:3], 12), np.float32)
+    most = 8 * field.shape[2]
+    buffers = np.empty((most, 4), np.intp), np.empty((most, 4, 16), np.int16), np.empty(most, np.float32)
     for _ in range(steps):
         positions = Transform(np.eye(4), voxels.halved(), field * np.float32(0.5)).trace(voxels, voxels)
-        _linearise(fixed, moving, overlap, positions, system)
+        _linearise(fixed, moving, overlap, positions, *buffers, system)
         update = np.zeros_like(field)
         _relax(system, field + past, f32(stiffness), np.empty_like(field), update)
         field = field + _OVERSHOOT * update.clip(-1, 1)
@@ -80,47 +82,74 @@ def _summed_slope(moving_slope: Vector, fixed: np.ndarray, row: int, place: int,
     return moving_slope + moving_slope + rise * _STEPS_PER_BYTE
 
 
+@inlined
+def _list_voxels(overlap: np.ndarray, a: int, b: int, listed: np.ndarray) -> int:
+    """The row and the three indices of each voxel that counts for a line of nodes."""
+    (depth, height, width), count = overlap.shape, 0
+    for c in range((width + 1) // 2):
+        for voxel in range(4 * min(depth, 2)):
+            i, j, k = 2 * a + (voxel >> 2), 2 * b + (voxel >> 1 & 1), 2 * c + (voxel & 1)
+            if i < depth and j < height and k < width and overlap[i, j, k]:
+                listed[count, 0], listed[count, 1], listed[count, 2] = (i * height + j) * width + k, i, j
+                listed[count, 3] = k
+                count += 1
+    return count
+
+
 @kernel
 def _linearise(
-    fixed: np.ndarray, moving: np.ndarray, overlap: np.ndarray, positions: np.ndarray, system: np.ndarray
+    fixed: np.ndarray,
+    moving: np.ndarray,
+    overlap: np.ndarray,
+    positions: np.ndarray,
+    listed: np.ndarray,
+    terms: np.ndarray,
+    weights: np.ndarray,
+    system: np.ndarray,
 ) -> None:
     """For each node, average the gradient and the 3×3 Gauss-Newton Hessian of sqrt(|difference|² + softening).
 
     A row of `system` is three groups of four: the gradient, the Hessian's diagonal, and its entries xy, xz and yz.
+    A line of nodes is taken in several short loops, in which the CPU can work on many voxels at once.
     """
     depth, height, width = overlap.shape
     share, area = f32(1 / (4 * min(depth, 2) * _STEPS_PER_BYTE)), height * width
     softening = _SOFTENING * f32(_STEPS_PER_BYTE * _STEPS_PER_BYTE)
     for a in range(system.shape[0]):
         for b in range(system.shape[1]):
+            count = _list_voxels(overlap, a, b, listed)
+            for at in range(count):
+                value, dx, dy, dz = _value_and_slopes(moving, load4(positions, listed[at, 0]))
+                store(terms, 4 * at, value)
+                store(terms, 4 * at + 1, dx)
+                store(terms, 4 * at + 2, dy)
+                store(terms, 4 * at + 3, dz)
+            for at in range(count):
+                row, i, j, k = listed[at, 0], listed[at, 1], listed[at, 2], listed[at, 3]
+                miss = load_whole(terms, 4 * at) - _load(fixed, row)
+                store(terms, 4 * at, miss)
+                store(terms, 4 * at + 1, _summed_slope(load_whole(terms, 4 * at + 1), fixed, row, i, depth, area))
+                store(terms, 4 * at + 2, _summed_slope(load_whole(terms, 4 * at + 2), fixed, row, j, height, width))
+                store(terms, 4 * at + 3, _summed_slope(load_whole(terms, 4 * at + 3), fixed, row, k, width, 1))
+                weights[at] = total(products(miss, miss))
+            for at in range(count):
+                weights[at] = share / np.sqrt(weights[at] + softening)
+            at = 0
             for c in range(system.shape[2]):
                 gx = gy = gz = xx = yy = zz = xy = xz = yz = products(_load(fixed, 0), _load(fixed, 0)) * 0
-                for voxel in range(4 * min(depth, 2)):
-                    i, j, k = 2 * a + (voxel >> 2), 2 * b + (voxel >> 1 & 1), 2 * c + (voxel & 1)
-                    if i >= depth or j >= height or k >= width or not overlap[i, j, k]:
-                        continue
-                    row = i * area + j * width + k
-                    value, dx, dy, dz = _value_and_slopes(moving, load4(positions, row))
-                    dx = _summed_slope(dx, fixed, row, i, depth, area)
-                    dy = _summed_slope(dy, fixed, row, j, height, width)
-                    dz = _summed_slope(dz, fixed, row, k, width, 1)
-                    miss = value - _load(fixed, row)
-                    weight = share / np.sqrt(total(products(miss, miss)) + softening)
-                    gx, gy, gz = (
-                        gx + products(dx, miss) * weight,
-                        gy + products(dy, miss) * weight,
-                        gz + products(dz, miss) * weight,
-                    )
-                    xx, yy, zz = (
-                        xx + products(dx, dx) * weight,
-                        yy + products(dy, dy) * weight,
-                        zz + products(dz, dz) * weight,
-                    )
-                    xy, xz, yz = (
-                        xy + products(dx, dy) * weight,
-                        xz + products(dx, dz) * weight,
-                        yz + products(dy, dz) * weight,
-                    )
+                while at < count and listed[at, 3] >> 1 == c:
+                    miss, dx = load_whole(terms, 4 * at), load_whole(terms, 4 * at + 1)
+                    dy, dz, weight = load_whole(terms, 4 * at + 2), load_whole(terms, 4 * at + 3), weights[at]
+                    gx += products(dx, miss) * weight
+                    gy += products(dy, miss) * weight
+                    gz += products(dz, miss) * weight
+                    xx += products(dx, dx) * weight
+                    yy += products(dy, dy) * weight
+                    zz += products(dz, dz) * weight
+                    xy += products(dx, dy) * weight
+                    xz += products(dx, dz) * weight
+                    yz += products(dy, dz) * weight
+                    at += 1
                 node = 3 * ((a * system.shape[1] + b) * system.shape[2] + c)
                 store(system, node, point_at(total(gx), total(gy), total(gz)) * (1 / 4))
                 store(system, node + 1, point_at(total(xx), total(yy), total(zz)) * (1 / 16))
