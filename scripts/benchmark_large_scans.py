@@ -1,4 +1,4 @@
-"""Time and memory on two CT scans blown up to clinical sizes, with noise added, on one CPU."""
+"""Time and memory on two CT scans blown up to clinical sizes, with noise added, on one CPU and on all."""
 
 import time
 from pathlib import Path
@@ -11,6 +11,7 @@ from measuring import print_table, regqa, work_option
 from regqa.core.resample import resize
 from regqa.io.images import read_image, write_image
 from regqa.io.inputs import InputScan
+from regqa.io.pairs import read_pair
 from regqa.io.storage import Storage
 from regqa.organs.forest_files import ForestFile
 from regqa.organs.localize import find_organs
@@ -42,7 +43,7 @@ def main(scans: tuple[Path, Path], work: Path) -> None:
         ),
         "register-linear, 256³": (
             lambda: align(prepare(read[0], forest), prepare(read[1], forest)),
-            ("register-linear", *cubes, "-o", work / "linear.tfm"),
+            ("register-linear", *cubes, "-o", work / "linear.tfm", "--jobs", 1),
         ),
     }
     rows: list[list[object]] = []
@@ -51,11 +52,15 @@ def main(scans: tuple[Path, Path], work: Path) -> None:
         started = time.process_time()
         compute()
         seconds, cost = time.process_time() - started, regqa(*command)
-        rows.append([name, f"{seconds:.2f}", f"{cost.cpu_seconds:.1f}", round(cost.megabytes)])
-    cost = regqa("register", *full, "-o", work / "pair.npz")
-    rows.append(["register, 512×512×300", "", f"{cost.cpu_seconds:.1f}", round(cost.megabytes)])
-    print_table(["step", "CPU s, scans in memory", "CPU s, whole command", "peak MB"], rows)
-    size = (work / "pair.npz").stat().st_size
+        rows.append([name, f"{seconds:.2f}", f"{cost.wall_seconds:.1f}", round(cost.megabytes)])
+    for name, options in (("one", ["--jobs", "1"]), ("all", [])):
+        costs = [regqa("register", *full, "-o", work / f"{name}.npz", *options) for _ in range(3)]
+        cost = min(costs, key=lambda cost: cost.wall_seconds)
+        rows.append([f"register, 512×512×300, on {name}", "", f"{cost.wall_seconds:.1f}", round(cost.megabytes)])
+    print_table(["step", "seconds, scans in memory", "seconds, whole command", "peak MB"], rows)
+    fields = [read_pair(work / f"{name}.npz").transform.field for name in ("one", "all")]
+    print("The two results", "are the same." if np.array_equal(fields[0], fields[1]) else "differ.")
+    size = (work / "one.npz").stat().st_size
     print(f"The pair file takes {size / 1e6:.1f} MB, 1/{512 * 512 * 300 * 12 // size} of a float32 field.")
 
 

@@ -39,8 +39,8 @@ def energy_of(fixed: PreparedScan, moving: PreparedScan) -> Energy:
 
 
 METHODS: dict[str, Callable[[PreparedScan, PreparedScan], np.ndarray]] = {
-    "regqa sgd": lambda fixed, moving: align(fixed, moving, "similarity"),
-    "regqa bobyqa": lambda fixed, moving: align(fixed, moving, "similarity", "bobyqa"),
+    "regqa sgd": lambda fixed, moving: align(fixed, moving, "similarity").linear,
+    "regqa bobyqa": lambda fixed, moving: align(fixed, moving, "similarity", "bobyqa").linear,
     "regqa MI alone": lambda *scans: fit_linear(replace(energy_of(*scans), organs=None), "similarity"),
     "regqa KL alone": lambda *scans: fit_linear(
         replace(energy_of(*scans), use_information=not common_organs(*scans)), "similarity"
@@ -132,7 +132,7 @@ def plot_energy(views: Views, pair: Pair, path: Path) -> None:
     fixed, moving = (views.scans[name] for name in pair)
     energy = energy_of(fixed, moving)
     best, level = (
-        align(fixed, moving, "similarity") @ np.linalg.inv(energy.centring),
+        align(fixed, moving, "similarity").linear @ np.linalg.inv(energy.centring),
         max(len(fixed.pyramid.levels) - 2, 0),
     )
     figure, shifts = Figure(figsize=(10, 3.2), layout="constrained"), np.linspace(-400, 400, 161)
@@ -156,7 +156,10 @@ def plot_worst(views: Views, worst: list[tuple[Pair, float]], path: Path) -> Non
         fixed, moving = (views.scans[name] for name in pair)
         image = fixed.pyramid.finest
         warped = warp_image(
-            moving.pyramid.finest, Transform.from_matrix(align(fixed, moving, "similarity"), image.grid), image.grid, 0
+            moving.pyramid.finest,
+            Transform.from_matrix(align(fixed, moving, "similarity").linear, image.grid),
+            image.grid,
+            0,
         )
         for axes, shown, title in zip(column, (image, warped), (pair[0], f"{pair[1]}: {error:.0f} mm"), strict=True):
             axes.imshow(shown.voxels[:, image.grid.shape[1] * 2 // 5].T, "gray", origin="lower")

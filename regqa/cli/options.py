@@ -64,7 +64,7 @@ moving_mask = path_option("--moving-mask", "Only the moving scan's voxels inside
 warped = path_option("--warped", "Also write the moving image on the fixed image's grid.")
 atlases = names_option("--atlases", "ID,ID", "Use only these scans' labels, and treat the other scans as targets.")
 jobs = click.option(
-    "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Worker processes.  [default: one for each allowed CPU]"
+    "-j", "--jobs", type=click.IntRange(1), metavar="N", help="CPUs to use.  [default: all that are allowed]"
 )
 shard = click.option("--shard", metavar="I/N", callback=_parse_shard, help="Do only part I of N, counted from 0.")
 partners = click.option(

@@ -94,6 +94,7 @@ def crop(**settings: Any) -> None:
 @options.fixed_mask
 @options.moving_mask
 @options.warped
+@options.jobs
 def register_linear(no_organs: bool, **settings: Any) -> None:
     """Align two scans, guided by organs in torso CT."""
     from regqa.pipeline.single import register_linear
@@ -110,6 +111,7 @@ def register_linear(no_organs: bool, **settings: Any) -> None:
 @options.fixed_mask
 @options.moving_mask
 @options.warped
+@options.jobs
 def register(**settings: Any) -> None:
     """Register two scans, linearly and then deformably."""
     from regqa.pipeline.single import register

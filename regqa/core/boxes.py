@@ -18,6 +18,7 @@ class Boxes:
     faces: np.ndarray
     sd: np.ndarray
     in_view: np.ndarray
+    degrees_turned: float = 0.0  # by which the body was found to lie otherwise than the header says
 
     @classmethod
     def from_rows(cls, rows: Sequence[Sequence[Any]]) -> "Boxes":
@@ -32,6 +33,11 @@ class Boxes:
     @property
     def centres(self) -> np.ndarray:
         return (self.faces[:, 0::2] + self.faces[:, 1::2]) / 2
+
+    def turned(self, turn: np.ndarray) -> "Boxes":
+        """The upright boxes around these after a turn about the origin. Only a swap of axes leaves them their size."""
+        mixing = np.kron(turn.T.clip(0), np.eye(2)) + np.kron(turn.T.clip(max=0), np.eye(2)[::-1])
+        return Boxes(self.organs, self.faces @ mixing, np.sqrt(self.sd**2 @ mixing**2), self.in_view)
 
     def only(self, organs: list[str]) -> "Boxes":
         rows = [self.organs.index(organ) for organ in organs]

@@ -15,6 +15,8 @@ from numpy.typing import ArrayLike
 
 # Not quite a half: round extents are common, and would sit on a tie that the rounding in a header could tip.
 _ROUNDING_OFFSET = 0.5137
+IDENTITY = np.eye(4)  # making one takes longer than a product of two
+IDENTITY.flags.writeable = False
 HEADER_ROUNDING = 0.25  # voxels by which two headers of one grid may differ at a corner
 
 
@@ -25,8 +27,8 @@ def apply_matrix(matrix: np.ndarray, points: ArrayLike) -> np.ndarray:
 
 def scale_and_shift(scale: ArrayLike = 1.0, shift: ArrayLike = 0.0) -> np.ndarray:
     """The 4×4 matrix of x ↦ scale · x + shift."""
-    matrix = np.eye(4)
-    matrix[range(3), range(3)] = scale
+    matrix = IDENTITY.copy()
+    matrix.flat[:15:5] = scale
     matrix[:3, 3] = shift
     return matrix
 

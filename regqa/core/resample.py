@@ -1,7 +1,7 @@
 """Images and label maps on other grids."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -64,13 +64,27 @@ def warp_series(volumes: Sequence[Image], transform: PointMap, grid: Grid, outsi
 
 def resize(image: Image, grid: Grid) -> Image:
     """Resample onto a grid with the same axes, averaging as much as the new voxel size calls for."""
-    to_old = image.grid.inverse @ grid.affine
-    voxels = image.voxels
-    for axis, size in enumerate(grid.shape):
-        ratio, shift = to_old[axis, axis], to_old[axis, 3]
+    return Image(_resized_along(range(3), image.voxels, image.grid, grid), grid)
+
+
+def resize_part(
+    image: Image, region: tuple[slice, ...], grid: Grid, adjust: Callable[[np.ndarray], np.ndarray]
+) -> Image:
+    """As `resize`, of a region whose intensities `adjust` changes first. A large scan is never copied whole."""
+    voxels, source = image.voxels[region], image.grid.cropped(region)
+    planes = np.empty((len(voxels), *grid.shape[1:]), np.float32)
+    for slab in slabs(source):
+        planes[slab] = _resized_along((1, 2), np.ascontiguousarray(adjust(voxels[slab])), source, grid)
+    return Image(_resized_along([0], planes, source, grid), grid)
+
+
+def _resized_along(axes: Iterable[int], voxels: np.ndarray, source: Grid, grid: Grid) -> np.ndarray:
+    to_old = source.inverse @ grid.affine
+    for axis in axes:
+        size, ratio, shift = grid.shape[axis], to_old[axis, axis], to_old[axis, 3]
         if size != voxels.shape[axis] or abs(ratio - 1) + abs(shift) > 1e-4:
             voxels = _filter_axis(voxels, axis, np.arange(size) * ratio + shift, max(ratio, 1.0))
-    return Image(voxels, grid)
+    return voxels
 
 
 def _lines(voxels: np.ndarray, axis: int) -> np.ndarray:

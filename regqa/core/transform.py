@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from regqa.core.compiled import f32, kernel
-from regqa.core.image import Grid, apply_matrix
+from regqa.core.image import IDENTITY, Grid, apply_matrix
 from regqa.core.inversion import undo_field
 from regqa.core.lanes import lane, load4, point_at, store
 from regqa.core.sampling import apply_columns, as_columns, cell_at, hop, mix
@@ -43,6 +43,10 @@ class Transform:
     @property
     def inverse(self) -> Inverse:
         return Inverse(self)
+
+    def halved(self) -> Transform:
+        control = self.control.halved()
+        return Transform(self.linear, control, composed(self, control))
 
     def trace(self, start: Grid, end: Grid) -> np.ndarray:
         return trace(start, [self], end)
@@ -114,6 +118,14 @@ def trace(start: Grid, path: list[Transform], end: Grid) -> np.ndarray:
     for field, columns in hops:
         _hop_all(positions.reshape(-1, 4), field, columns)
     return positions
+
+
+def composed(earlier: Transform, control: Grid, first: np.ndarray | None = None) -> np.ndarray:
+    """The field on `control` that displaces by `first`, if there is one, and then as `earlier` does."""
+    path = [] if first is None else [Transform(IDENTITY, control, first)]
+    field = trace(control, [*path, Transform(IDENTITY, earlier.control, earlier.field)], control)
+    field -= trace(control, [], control)
+    return field
 
 
 def continued(positions: np.ndarray, start: Grid, transform: Transform, end: Grid) -> np.ndarray:

@@ -1,6 +1,9 @@
 """How regqa sets up a process of its own."""
 
 import gc
+import os
+
+from regqa.core.choices import whole_number
 
 # There is one process for each CPU, so no library may start threads.
 ONE_THREAD = dict.fromkeys(
@@ -14,6 +17,15 @@ ONE_THREAD = dict.fromkeys(
     ),
     "1",
 )
+
+
+def allowed_jobs(requested: int | None = None) -> int:
+    """At most the CPUs that the affinity mask, the control group and Slurm all grant."""
+    import loky  # slow to import, and most commands start nothing
+
+    granted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE")
+    allowed = min(loky.cpu_count(), int(granted)) if granted else loky.cpu_count()
+    return allowed if requested is None else min(whole_number("jobs", requested), allowed)
 
 
 def collect_garbage_seldom() -> None:

@@ -14,10 +14,9 @@ from typing import Any, TypeVar
 import loky
 from threadpoolctl import threadpool_limits
 
-from regqa.core.choices import whole_number
 from regqa.core.errors import RegqaError, WriteError
 from regqa.core.messages import first_line
-from regqa.execution.process import ONE_THREAD, collect_garbage_seldom
+from regqa.execution.process import ONE_THREAD, allowed_jobs, collect_garbage_seldom
 from regqa.execution.progress import progress
 
 Context = TypeVar("Context")
@@ -41,13 +40,6 @@ class Failure:
 
     def message(self, subject: object) -> str:
         return self.cause if self.names_its_file else f"{subject}: {self.cause}"
-
-
-def allowed_jobs(requested: int | None = None) -> int:
-    """At most the CPUs that the affinity mask, the control group and Slurm all grant."""
-    granted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE")
-    allowed = min(loky.cpu_count(), int(granted)) if granted else loky.cpu_count()
-    return allowed if requested is None else min(whole_number("jobs", requested), allowed)
 
 
 class Workers:

@@ -74,7 +74,12 @@ def read_storage(path: PathLike) -> Storage:
 
 
 def read_scan(source: ImageSource, allow_constant: bool = False) -> tuple[Image, Storage]:
-    stored, storage = read_stored(source)
+    return as_scan(source, *read_stored(source), allow_constant)
+
+
+def as_scan(
+    source: ImageSource, stored: np.ndarray, storage: Storage, allow_constant: bool = False
+) -> tuple[Image, Storage]:
     voxels = as_intensities(stored)
     if not allow_constant and voxels.min() == voxels.max():
         raise RegqaError(f"{name_of(source)}: is constant: every voxel is {voxels.flat[0]:g}")

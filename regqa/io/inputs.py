@@ -8,8 +8,9 @@ import numpy as np
 
 from regqa.core.errors import RegqaError
 from regqa.core.image import Grid, Image
+from regqa.core.threads import spread
 from regqa.io.files import PathLike
-from regqa.io.images import ImageSource, name_of, read_mask, read_scan, read_series
+from regqa.io.images import ImageSource, as_scan, name_of, read_mask, read_series, read_stored
 from regqa.io.storage import Storage
 
 
@@ -24,8 +25,18 @@ class InputScan:
 
     @classmethod
     def read(cls, source: ImageSource, mask: ImageSource | None = None, allow_constant: bool = False) -> InputScan:
-        image, storage = read_scan(source, allow_constant)
-        return cls(name_of(source), image, storage, None if mask is None else read_mask(mask, image.grid))
+        return cls.read_several([(source, mask)], allow_constant)[0]
+
+    @classmethod
+    def read_several(
+        cls, sources: list[tuple[ImageSource, ImageSource | None]], allow_constant: bool = False
+    ) -> list[InputScan]:
+        """The files are unpacked side by side. They are converted in turn, since that holds a scan twice."""
+        stored, scans = spread(read_stored, [source for source, _ in sources]), []
+        for source, mask in sources:
+            image, storage = as_scan(source, *stored.pop(0), allow_constant)
+            scans.append(cls(name_of(source), image, storage, None if mask is None else read_mask(mask, image.grid)))
+        return scans
 
 
 @dataclass(frozen=True, eq=False)

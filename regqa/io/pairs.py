@@ -123,10 +123,13 @@ def _transform(arrays: dict[str, np.ndarray]) -> Transform:
 
 
 def _pack(transform: Transform) -> tuple[np.ndarray, float]:
-    components = np.moveaxis(transform.field[..., transform.control.axes], -1, 0)
+    field, axes = transform.field, range(3)[transform.control.axes]
     # A power of two makes packing what was unpacked exact.
-    scale = 2.0 ** np.ceil(np.log2(max(float(np.abs(components).max()), 1e-3) / _STEPS))
-    return np.rint(components / np.float32(scale)).astype(np.int16, order="C"), float(scale)
+    scale = 2.0 ** np.ceil(np.log2(max(float(field.max()), -float(field.min()), 1e-3) / _STEPS))
+    displacements = np.empty((len(axes), *field.shape[:3]), np.int16)
+    for component, axis in zip(displacements, axes, strict=True):
+        np.rint(field[..., axis] * np.float32(1 / scale), out=component, casting="unsafe")
+    return displacements, float(scale)
 
 
 def _unpack(displacements: np.ndarray, scale: float) -> np.ndarray:

@@ -5,7 +5,10 @@ import numpy as np
 from regqa.core import limits
 from regqa.core.errors import RegqaError
 from regqa.core.image import Image, bounding_region
+from regqa.core.threads import spread
 from regqa.io.files import PathLike
+
+_VOXELS_IN_CACHE = 150_000
 
 
 def label_values(path: PathLike, labels: Image) -> np.ndarray:
@@ -24,8 +27,16 @@ def label_values(path: PathLike, labels: Image) -> np.ndarray:
 
 
 def as_intensities(stored: np.ndarray) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        voxels = np.array(stored, np.float32, order="C")  # a copy, since the caller's own image may be behind it
+    """A copy, since the caller's own image may be behind it."""
+    voxels = np.empty(stored.shape, np.float32)
+
+    def convert(rows: slice) -> None:
+        with np.errstate(over="ignore"):
+            voxels[:, rows] = stored[:, rows]
+
+    # A few rows at a time stay in the cache, whichever way the file's axes run.
+    step = max(1, _VOXELS_IN_CACHE // (stored.shape[0] * stored.shape[2]))
+    spread(convert, [slice(first, first + step) for first in range(0, stored.shape[1], step)])
     if not np.isfinite([voxels.min(), voxels.max()]).all():
         _fill_non_finite(voxels)
     return voxels

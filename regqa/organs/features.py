@@ -7,7 +7,7 @@ import numpy as np
 from regqa.core.box_filter import box_mean
 from regqa.core.compiled import f32, inlined, kernel
 from regqa.core.image import Grid, Image, apply_matrix, bounding_region, scale_and_shift, voxels_in
-from regqa.core.resample import resize, sample_intensities
+from regqa.core.resample import resize_part, sample_intensities
 from regqa.core.transform import trace
 from regqa.organs.hounsfield import HU_RANGE, TISSUE_HU, clipped_air
 
@@ -16,13 +16,27 @@ WINDOWS = ((-900, -200), (-150, 130), (120, 400))  # air and lung; fat and soft 
 MAX_EXTENT = 3000.0  # mm
 
 
+def shrink(image: Image) -> Image:
+    """The scan on its own axes in voxels of `SPACING`, with its air restored and its padding slices left out."""
+    air = clipped_air(image) + 8
+
+    def in_range(voxels: np.ndarray) -> np.ndarray:
+        voxels = voxels.clip(*HU_RANGE)
+        voxels[voxels <= air] = HU_RANGE[0]
+        return voxels
+
+    # Padding goes before any smoothing, which would leave a last slice that is half air.
+    densest = image.voxels.max(axis=(0, 1), keepdims=True)
+    body = (slice(None), slice(None), bounding_region(in_range(densest) > TISSUE_HU)[2])
+    return resize_part(image, body, image.grid.cropped(body).with_spacing(SPACING), in_range)
+
+
 def coarsen(image: Image) -> Image:
     """The scan on an upright grid of `SPACING`, cut to the body with a little air at its sides."""
-    voxels = image.voxels.clip(*HU_RANGE)
-    voxels[voxels <= clipped_air(image) + 8] = HU_RANGE[0]
-    # Padding slices go before any smoothing, which would leave a last slice that is half air.
-    body = Image(voxels, image.grid).cropped((slice(None), slice(None), bounding_region(voxels > TISSUE_HU)[2]))
-    smooth = resize(body, body.grid.with_spacing(SPACING))
+    return upright_body(shrink(image))
+
+
+def upright_body(smooth: Image) -> Image:
     smooth = smooth.cropped(bounding_region(smooth.voxels > TISSUE_HU, (3, 3, 0)))
     grid = upright_grid(smooth.grid.corners())
     return Image(sample_intensities(smooth.voxels, trace(grid, [], smooth.grid)), grid)

@@ -1,6 +1,7 @@
 """Registering a cohort."""
 
 import time
+from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
@@ -12,6 +13,7 @@ from regqa.core.arguments import check_argument, checked
 from regqa.core.choices import Correction
 from regqa.core.errors import RegqaError
 from regqa.core.messages import log, some_of
+from regqa.core.turns import LARGE_TURN, WRONG_HEADER, degrees_of
 from regqa.execution.shards import Shard
 from regqa.execution.slurm import Slurm, finish_in_arrays
 from regqa.execution.workers import Failure, Workers
@@ -163,24 +165,41 @@ def _register(work: PairWork, pending: list[PairIds], workers: Workers, shard: S
             without[0],
             outcomes[without[0]],
         )
-    failures, apart = [], []
+    failures, apart, turned = [], [], []
     for pair, outcome in workers.attempt("Registering pairs", _register_one, work, pending, isolate=True):
         if isinstance(outcome, Failure):
             work.folder.record_failure(*pair, outcome.cause)
             log.warning("the pair %s/%s failed: %s", *pair, outcome.cause)
             failures.append("/".join(pair))
-        elif outcome:
+            continue
+        note, degrees = outcome
+        if note:
             apart.append("/".join(pair))
+        if degrees > LARGE_TURN and "/".join(pair) not in work.corrections.linear:
+            turned.append(pair)
     if apart:
         log.warning("%d pairs have no anatomy in common: %s", len(apart), some_of(sorted(apart)))
+    if turned:
+        log.warning(
+            "%d pairs are turned by more than %.0f°, most often those of %s; %s",
+            len(turned),
+            LARGE_TURN,
+            some_of(_commonest_scans(turned)),
+            WRONG_HEADER,
+        )
     return sorted(failures)
+
+
+def _commonest_scans(pairs: list[PairIds]) -> list[str]:
+    counts = Counter(name for pair in sorted(pairs) for name in pair)
+    return [name for name, count in counts.most_common() if 2 * count > max(counts.values())]
 
 
 def _prepare(work: PairWork, name: str) -> str:
     return work.prepared(name).why_no_boxes
 
 
-def _register_one(work: PairWork, pair: PairIds) -> str:
+def _register_one(work: PairWork, pair: PairIds) -> tuple[str, float]:
     moving, fixed = pair
     result = register_pair(
         work.prepared(fixed),
@@ -190,4 +209,4 @@ def _register_one(work: PairWork, pair: PairIds) -> str:
     )
     write_pair(work.folder.file(*pair), result)
     work.folder.clear_failure(*pair)
-    return result.note
+    return result.note, degrees_of(result.transform.linear)

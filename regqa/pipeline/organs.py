@@ -14,6 +14,7 @@ from regqa.core.boxes import LEAST_IN_VIEW, Boxes
 from regqa.core.errors import RegqaError
 from regqa.core.image import Grid, Image, apply_matrix, box_corners
 from regqa.core.messages import log, some_of
+from regqa.core.turns import LARGE_TURN, WRONG_HEADER
 from regqa.execution.workers import Failure, Workers
 from regqa.io import nifti
 from regqa.io.boxes import organ_name, read_boxes, write_boxes
@@ -78,6 +79,7 @@ def localize_cohort(
                 problems.append(outcome.message(scan.image))
                 continue
             found[scan.id] = outcome
+            warn_if_turned(scan.image, outcome)
             if (table := tables.get(scan.id)) and not table.exists():
                 write_boxes(table, outcome)
             elif table and not _holds(table, outcome):
@@ -110,6 +112,7 @@ def crop(
     if storage.grid.ndim == 2:
         raise RegqaError(f"{scan.name}: no organs can be placed in it: it is a 2D image")
     found = read_boxes(boxes) if isinstance(boxes, PathLike) else boxes or _boxes_in(scan, read_forest(forest))
+    warn_if_turned(scan.name, found)
     wanted = list(found.organs) if organs is None else [organ_name(organ) for organ in organs]
     if unknown := [organ for organ in wanted if organ not in found.organs]:
         raise RegqaError(f"there is no organ {some_of(unknown)}; the organs are {', '.join(found.organs)}")
@@ -129,6 +132,11 @@ def crop(
         part = storage.cropped(region)
         nifti.write(files[organ], nifti.to_image(part.to_stored(stored[region]), part))
     return files
+
+
+def warn_if_turned(name: object, boxes: Boxes) -> None:
+    if boxes.degrees_turned > LARGE_TURN:
+        log.warning("%s: the body is turned by %.0f°; %s", name, boxes.degrees_turned, WRONG_HEADER)
 
 
 def _boxes_in(scan: InputScan, forest: Forest) -> Boxes:

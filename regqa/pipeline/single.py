@@ -11,7 +11,10 @@ from regqa.core.boxes import Boxes
 from regqa.core.choices import Model, Optimizer
 from regqa.core.errors import RegqaError
 from regqa.core.messages import log
+from regqa.core.threads import spread, threads
 from regqa.core.transform import Transform
+from regqa.core.turns import LARGE_TURN, WRONG_HEADER, degrees_of
+from regqa.execution.process import allowed_jobs
 from regqa.io.boxes import read_boxes, write_boxes
 from regqa.io.cohorts import is_cohort
 from regqa.io.files import PathLike, protect_inputs
@@ -36,13 +39,14 @@ def localize(
 
     For a cohort in place of the `image`, the outputs are folders, and the boxes come back by id.
     """
-    from regqa.pipeline.organs import localize_cohort, localize_scan  # warping need not wait for workers to be imported
+    from regqa.pipeline import organs  # warping need not wait for workers to be imported
 
     if isinstance(image, PathLike) and is_cohort(Path(image)):
-        return localize_cohort(image, output, forest, maps, plot, jobs)
+        return organs.localize_cohort(image, output, forest, maps, plot, jobs)
     protect_inputs([output, maps, plot], [image, forest_path(forest)])
     check_image_output(maps)
-    boxes = localize_scan(image, read_forest(forest), maps, plot)
+    boxes = organs.localize_scan(image, read_forest(forest), maps, plot)
+    organs.warn_if_turned(name_of(image), boxes)
     if output:
         write_boxes(output, boxes)
     return boxes
@@ -62,6 +66,7 @@ def register_linear(
     warped: PathLike | None = None,
     fixed_mask: ImageSource | None = None,
     moving_mask: ImageSource | None = None,
+    jobs: int | None = None,
 ) -> np.ndarray:
     """The 4×4 matrix from fixed to moving points in RAS. `output` gets it as an ITK transform."""
     model, optimizer, boxes = Model(model), Optimizer(optimizer), (fixed_boxes, moving_boxes)
@@ -69,12 +74,14 @@ def register_linear(
     if output:
         check_linear_output(output)
     check_image_output(warped)
-    scans = _read_both(fixed, moving, fixed_mask, moving_mask)
-    if use_organs:
-        first, second = _prepare_both(scans, forest, boxes)
-    else:
-        first, second = (prepare(scan, "they were turned off") for scan in scans)
-    matrix = align(first, second, model, optimizer)
+    with threads(allowed_jobs(jobs)):
+        scans = _read_both(fixed, moving, fixed_mask, moving_mask)
+        if use_organs:
+            first, second = _prepare_both(scans, forest, boxes)
+        else:
+            first, second = spread(lambda scan: prepare(scan, "they were turned off"), scans)
+        matrix = align(first, second, model, optimizer).linear
+    _warn_of_turn(matrix, scans[0].name, scans[1].name)
     if output:
         write_linear(output, matrix, first.storage, second.storage)
     if warped:
@@ -94,6 +101,7 @@ def register(
     warped: PathLike | None = None,
     fixed_mask: ImageSource | None = None,
     moving_mask: ImageSource | None = None,
+    jobs: int | None = None,
 ) -> Registration:
     """Register two scans as `register_all_pairs` would. Only voxels inside a mask count.
 
@@ -103,20 +111,26 @@ def register(
 
     protect_inputs([output, warped], [fixed, moving, initial, forest_path(forest), fixed_mask, moving_mask])
     check_image_output(warped)
-    scans = _read_both(fixed, moving, fixed_mask, moving_mask)
-    if isinstance(initial, PathLike):
-        initial = read_linear(initial, scans[0].image.grid.ndim, [scan.storage for scan in scans])
-    elif initial is not None and not (
+    if isinstance(initial, np.ndarray) and not (
         initial.shape == (4, 4) and np.isfinite(initial).all() and np.linalg.det(initial)
     ):
         raise RegqaError("initial must be a 4×4 matrix that can be inverted")
-    first, second = _prepare_both(scans, forest, (None, None), quiet=initial is not None)
-    pair = register_pair(first, second, single_fingerprint(*scans, forest, initial), initial)
-    registration = Registration(pair, f"{scans[1].name} onto {scans[0].name}")
+    with threads(allowed_jobs(jobs)):
+        scans = _read_both(fixed, moving, fixed_mask, moving_mask)
+        if isinstance(initial, PathLike):
+            initial = read_linear(initial, scans[0].image.grid.ndim, [scan.storage for scan in scans])
+        first, second = _prepare_both(scans, forest, (None, None), quiet=initial is not None)
+        fingerprint, names = single_fingerprint(*scans, forest, initial), [scan.name for scan in scans]
+        to_warp = scans[1] if warped else None
+        del scans  # large ones hold more memory than all the rest of the work
+        pair = register_pair(first, second, fingerprint, initial)
+    if initial is None:
+        _warn_of_turn(pair.transform.linear, *names)
+    registration = Registration(pair, f"{names[1]} onto {names[0]}")
     if output:
         registration.save(output)
-    if warped:
-        _write_warped(warped, registration, scans[1])
+    if warped and to_warp:
+        _write_warped(warped, registration, to_warp)
     return registration
 
 
@@ -179,7 +193,7 @@ def export_transform(
 def _read_both(
     fixed: ImageSource, moving: ImageSource, fixed_mask: ImageSource | None, moving_mask: ImageSource | None
 ) -> tuple[InputScan, InputScan]:
-    first, second = InputScan.read(fixed, fixed_mask), InputScan.read(moving, moving_mask)
+    first, second = InputScan.read_several([(fixed, fixed_mask), (moving, moving_mask)])
     check_same_dimension(first.name, first.image.grid, second.name, second.image.grid)
     return first, second
 
@@ -189,7 +203,7 @@ def _prepare_both(
 ) -> list[PreparedScan]:
     trees = ForestFile.checked(forest)
     given = [read_boxes(table) if isinstance(table, PathLike) else table for table in boxes]
-    prepared = [prepare(scan, own or trees) for scan, own in zip(scans, given, strict=True)]
+    prepared = spread(lambda which: prepare(scans[which], given[which] or trees), range(2))
     if not quiet and not common_organs(*prepared):
         reasons = [
             f"{scan.name}: {ready.why_no_boxes}"
@@ -203,6 +217,11 @@ def _prepare_both(
     if note := anatomy_note(*prepared):
         log.warning("%s and %s: %s", scans[0].name, scans[1].name, note)
     return prepared
+
+
+def _warn_of_turn(linear: np.ndarray, fixed: str, moving: str) -> None:
+    if (degrees := degrees_of(linear)) > LARGE_TURN:
+        log.warning("%s is turned by %.0f° against %s; %s", moving, degrees, fixed, WRONG_HEADER)
 
 
 def _write_warped(path: PathLike, registration: Registration, moving: InputScan) -> None:

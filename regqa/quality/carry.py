@@ -13,6 +13,7 @@ from regqa.core.sampling import apply_columns, as_columns, cell_at, corner, is_i
 from regqa.registration.contrast import apply_curve, grey_curve, paired_greys
 
 _SAMPLE_POINTS = 400  # for each label
+_MIXED = -1
 _MARGIN = 4  # voxels around the carried labels
 _RELATIVE_MARGIN = 0.06  # of a label's size, since the sample points of a large one miss its tips
 
@@ -21,6 +22,7 @@ _RELATIVE_MARGIN = 0.06  # of a label's size, since the sample points of a large
 class Atlas:
     grey: Image
     labels: Image  # numbered from 1, and cut to where they are
+    cells: np.ndarray  # the label that fills the cell from each voxel to the next, or `_MIXED`
     sample_points: dict[int, np.ndarray]  # for each label that it draws, points spread through the label
 
     @classmethod
@@ -32,7 +34,11 @@ class Atlas:
         for voxels in np.split(drawn, np.flatnonzero(np.diff(flat[drawn])) + 1):
             indices = np.column_stack(np.unravel_index(rng.choice(voxels, _SAMPLE_POINTS), labels.grid.shape))
             sample_points[int(flat[voxels[0]])] = apply_matrix(labels.grid.affine, indices)
-        return cls(grey, labels, sample_points)
+        cells = labels.voxels.astype(np.int16)
+        for axis in range(3):
+            lines = np.moveaxis(cells, axis, 0)
+            lines[:-1][lines[:-1] != lines[1:]] = _MIXED
+        return cls(grey, labels, cells, sample_points)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +63,7 @@ def carry(
     _sample_atlas(
         atlas.grey.voxels,
         atlas.labels.voxels,
+        atlas.cells.reshape(-1),
         label,
         positions,
         to_labels,
@@ -93,6 +100,7 @@ def region_around(samples: list[np.ndarray], grid: Grid) -> tuple[slice, ...]:
 def _sample_atlas(
     atlas: np.ndarray,
     labels: np.ndarray,
+    cells: np.ndarray,
     label: int,
     positions: np.ndarray,
     to_labels: np.ndarray,
@@ -110,12 +118,9 @@ def _sample_atlas(
         summed = f32(0)
         if is_inside(labels.shape, point):
             cell = cell_at(labels.shape, point)
-            for number in range(8):
-                summed += f32(flat[np.uintp(corner(cell, number)[0])] == label)
-            if summed == 8:
-                summed = f32(1)
-            elif summed:
-                summed = f32(0)
+            filling = cells[np.uintp(cell.row)]
+            summed = f32(filling == label)
+            if filling == _MIXED:
                 for number in range(8):
                     index, weight = corner(cell, number)
                     summed += weight * f32(flat[np.uintp(index)] == label)

@@ -18,6 +18,7 @@ from regqa.quality.carry import Atlas, Carried, carry, region_around, share_in_v
 TWO_HOP_PATHS = 32  # for each target, so that the cost of a vote does not grow with the cohort
 _NOISE = np.float32(3e-3)  # squared grey difference below which patches count as alike
 _UNCOVERED = np.float32(0.01)  # the weight of a vote from beyond its atlas's view, which decides only if all are
+_LEAST_WEIGHT = np.float32(1e-9)
 _TRUST_POWER = 4  # an atlas a sixth worse than the best counts half
 _LEAST_TRUST = 1e-4  # so that atlases that all fail still give a vote
 
@@ -30,10 +31,12 @@ class Tally:
 
     def add(self, other: Tally, trust: np.ndarray | None = None) -> None:
         """With a `trust` for each of several electorates, the tally gains a first axis for them."""
-        factor = np.ones((), np.float32) if trust is None else trust[:, None, None, None]
-        self.votes = self.votes + factor * other.votes
-        self.weight = self.weight + factor * other.weight
-        self.covered = self.covered | other.covered & (factor > 0)
+        if trust is not None:
+            factor = trust[:, None, None, None]
+            other = Tally(factor * other.votes, factor * other.weight, other.covered & (factor > 0))
+        self.votes += other.votes  # the first sum makes an array of its own
+        self.weight += other.weight
+        self.covered |= other.covered
 
     @property
     def probability(self) -> np.ndarray:
@@ -50,6 +53,7 @@ class Target:
     atlases: dict[int, Atlas]  # those registered onto it
     two_hop_paths: list[tuple[int, int]]  # an atlas, and the scan on the way to it
     load: Callable[[int, int], Transform]  # from (moving, fixed)
+    sketch: Callable[[int, int], Transform]  # the same, perhaps with fewer nodes
 
     @cached_property
     def _landed_samples(self) -> dict[int, dict[int, np.ndarray]]:
@@ -100,9 +104,9 @@ class Ballot:
         target = self.target
         paths = [(index, between) for index, between in target.two_hop_paths if index in self.in_view]
         for between, group in itertools.groupby(paths, lambda path: path[1]):
-            onward = {index: target.load(index, between) for index, _ in group}
+            onward = {index: target.sketch(index, between) for index, _ in group}
             view = next(iter(onward.values())).control
-            halfway = target.load(between, target.index).trace(self.grey.grid, view)
+            halfway = target.sketch(between, target.index).trace(self.grey.grid, view)
             in_view = within(view.shape, halfway)
             for index, transform in onward.items():
                 atlas = target.atlases[index]
@@ -114,12 +118,13 @@ class Ballot:
         grey = self.grey.voxels
         levelled = carried.grey + box_mean(grey - carried.grey, 3)  # a bias field must not count as a mismatch
         cover_weight = np.where(carried.covered, np.float32(1), _UNCOVERED)
-        tally = Tally(covered=carried.covered)
+        tally = Tally(covered=carried.covered.copy())
         for axis, step in [(0, 0)] + [
             (axis, step) for axis in range(3)[self.grey.grid.axes] for step in (-1, 1) if search
         ]:
-            match = _NOISE / (box_mean((grey - _shifted(levelled, axis, step)) ** 2, 1) + _NOISE)
-            weight = box_mean(match * match * match, 1).clip(1e-9) * cover_weight * np.float32(0.5 if step else 1)
+            match = _NOISE / (box_mean(np.square(grey - _shifted(levelled, axis, step)), 1) + _NOISE)
+            weight = np.maximum(box_mean(match * match * match, 1), _LEAST_WEIGHT)
+            weight *= cover_weight * np.float32(0.5) if step else cover_weight
             tally.add(Tally(weight * _shifted(carried.share, axis, step), weight))
         return tally
 

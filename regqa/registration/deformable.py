@@ -1,99 +1,69 @@
-"""Deformable registration: from coarse to fine, a discrete search and then a continuous refinement."""
+"""Deformable registration, from coarse to fine. Each pass warps the moving scan anew and solves for what is left."""
 
 import numpy as np
 
-from regqa.core.box_filter import box_mean
-from regqa.core.image import Grid
-from regqa.core.resample import sample_intensities, within
-from regqa.core.transform import Transform, trace
-from regqa.registration.contrast import apply_curve, grey_curve, local_correlation, paired_greys, texture_ratio
-from regqa.registration.descriptors import describe
+from regqa.core.transform import Transform, composed
 from regqa.registration.discrete import choose_shifts
 from regqa.registration.folding import unfold
-from regqa.registration.grey import is_content
+from regqa.registration.overlay import Likeness, Overlay
+from regqa.registration.polish import polish
 from regqa.registration.pyramid import Pyramid
 from regqa.registration.refine import refine
+from regqa.registration.tiles import Region, nodes_of, solve_in_tiles
 
 _FIRST_SHIFTS, _LATER_SHIFTS = 350, 130  # for a node to choose from: up to three voxels each way in 3D, then two
 _MAX_COSTS = 8_000_000  # nodes times shifts; a level that would need more searches less far
 _STIFFNESS = {2: 9.0, 3: 1.6}  # on the finest level, by dimension
-_STIFFENING = 1.3  # for each coarser level
+_STIFFENING = {2: 1.3, 3: 1.8}  # for each coarser level
 _FINE_STEPS, _COARSE_STEPS = 3, 6
-# A strong bias field fills a scan's range of grey and leaves its texture faint. Past this ratio, that is undone.
-_UNLIKE_TEXTURE = 1.6
-_ONE_WAY = 0.88  # the variance left unexplained one way, against the other way's
-_VOXELS_PER_NODE = np.float32(2)
-_LEVELS_WITH_GREY = 2  # on coarser ones the scans lie too far apart to learn how their greys relate
+_VOXELS_PER_NODE = 2
+_ROUGH_VOXELS = {2: 13_000, 3: 40_000}
+_POLISH_STEPS = 3
+_SEARCHED_TWICE = 200_000  # voxels of a finest level; on larger ones the second search finds nothing new
 
 
-def fit_deformable(fixed: Pyramid, moving: Pyramid, linear: np.ndarray) -> Transform:
-    """Bend a linear alignment. Each pass warps the moving image anew and solves for what is left."""
-    transform = Transform.from_matrix(linear, fixed.finest.grid)
-    coarsest = len(fixed.levels) - 1
-    for number, level in enumerate([coarsest, *range(coarsest, -1, -1), 0]):
-        described = _describe_pair(fixed, level, moving, transform)
-        control = fixed.levels[level].grid.halved()
-        still = np.zeros((*control.shape, 4), np.float32)
+def rough_level(fixed: Pyramid) -> int:
+    """The finest level that is still quick enough to try several starts on."""
+    too_large = sum(level.grid.size > _ROUGH_VOXELS[level.grid.ndim] for level in fixed.levels)
+    return min(max(too_large, 1), len(fixed.levels) - 1)
 
-        shifts = min(_LATER_SHIFTS if number else _FIRST_SHIFTS, _MAX_COSTS / control.size)
-        radius = int((shifts ** (1 / control.ndim) - 1) / 2)
-        field = choose_shifts(*described, radius) if radius > 0 else still
 
-        past = _composed(transform, control, still) * _VOXELS_PER_NODE
-        stiffness = _STIFFNESS[control.ndim] * _STIFFENING**level
-        field = refine(*described, field, past, _COARSE_STEPS if level else _FINE_STEPS, stiffness)
-        transform = Transform(linear, control, unfold(_composed(transform, control, field / _VOXELS_PER_NODE)))
+def fit_roughly(fixed: Pyramid, moving: Pyramid, linear: np.ndarray) -> Transform:
+    """Bend a linear alignment, down to the `rough_level`."""
+    transform, coarsest = Transform.from_matrix(linear, fixed.finest.grid), len(fixed.levels) - 1
+    for level in range(coarsest, rough_level(fixed) - 1, -1):
+        for shifts in (_FIRST_SHIFTS if level == coarsest else _LATER_SHIFTS, _LATER_SHIFTS):
+            transform = _match_descriptors(fixed, level, moving, transform, shifts)
     return transform
 
 
-def similarity(fixed: Pyramid, moving: Pyramid, transform: Transform) -> float:
-    """The mean size of the local correlation over the fixed scan's content that the moving scan covers: 0 to 1."""
-    level = min(1, len(fixed.levels) - 1)
-    image, (warped, overlap) = fixed.levels[level], _warp(fixed, level, moving, transform)
-    judged = overlap & is_content(image.voxels, fixed.background)
-    return float(np.abs(local_correlation(image.voxels, warped, 2)[judged]).mean()) if judged.any() else 0.0
+def fit_finely(fixed: Pyramid, moving: Pyramid, transform: Transform) -> Transform:
+    """Go on from `fit_roughly`."""
+    is_detailed = fixed.has_fine_detail and len(fixed.levels) > 1
+    for level in range(rough_level(fixed) - 1, 0, -1):
+        for _ in range(1 if is_detailed and level == 1 else 2):
+            transform = _match_descriptors(fixed, level, moving, transform, _LATER_SHIFTS)
+    if is_detailed:
+        # A finer scan has more voxels to cross between one fold and the next.
+        transform = polish(fixed, 1, moving, transform, _POLISH_STEPS)
+        return polish(fixed, 0, moving, transform, _POLISH_STEPS + 2 * (len(fixed.levels) - 2))
+    for shifts in (_LATER_SHIFTS, _LATER_SHIFTS * (fixed.finest.grid.size < _SEARCHED_TWICE)):
+        transform = _match_descriptors(fixed, 0, moving, transform, shifts)
+    return transform
 
 
-def _warp(fixed: Pyramid, level: int, moving: Pyramid, transform: Transform) -> tuple[np.ndarray, np.ndarray]:
-    """The moving scan on a level of the fixed one, and where both are in view and inside their masks."""
+def _match_descriptors(fixed: Pyramid, level: int, moving: Pyramid, transform: Transform, shifts: int) -> Transform:
+    """A discrete search among up to that many `shifts`, and then a continuous refinement."""
     grid = fixed.levels[level].grid
-    source = moving.nearest(grid.mean_spacing)
-    positions = transform.trace(grid, source.grid)
-    overlap = within(source.grid.shape, positions)
-    if moving.mask:
-        overlap &= sample_intensities(moving.mask.nearest(grid.mean_spacing).voxels, positions) > 0.5
-    if fixed.mask:
-        overlap &= fixed.mask.levels[level].voxels > 0.5
-    return sample_intensities(source.voxels, positions), overlap
+    control, likeness = grid.halved(), Likeness.of(Overlay.of(fixed, level, moving, transform))
+    radius = int((min(shifts, _MAX_COSTS / control.size) ** (1 / grid.ndim) - 1) / 2)
+    stiffness = _STIFFNESS[grid.ndim] * _STIFFENING[grid.ndim] ** level
 
+    def solve(region: Region) -> np.ndarray:
+        described, nodes = likeness.described(region), control.cropped(nodes_of(region, _VOXELS_PER_NODE))
+        field = choose_shifts(*described, radius) if radius > 0 else np.zeros((*nodes.shape, 4), np.float32)
+        past = composed(transform, nodes) * _VOXELS_PER_NODE
+        field = refine(*described, field, past, _COARSE_STEPS if level else _FINE_STEPS, stiffness)
+        return composed(transform, nodes, field / _VOXELS_PER_NODE)
 
-def _describe_pair(
-    fixed: Pyramid, level: int, moving: Pyramid, transform: Transform
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Both scans' descriptors on the fixed level's grid and in one contrast, and where the scans overlap."""
-    grey = fixed.levels[level].voxels
-    warped, overlap = _warp(fixed, level, moving, transform)
-    ratio = texture_ratio(grey, warped, overlap & is_content(grey, fixed.background))
-    unlike = max(ratio, 1 / ratio) > _UNLIKE_TEXTURE
-    fixed_matched = moving_matched = None
-    if level < _LEVELS_WITH_GREY:
-        fixed_greys, moving_greys = paired_greys(grey, warped, overlap)
-        to_fixed, fixed_explained = grey_curve(moving_greys, fixed_greys)
-        to_moving, moving_explained = grey_curve(fixed_greys, moving_greys)
-        if not unlike and 1 - moving_explained < _ONE_WAY * (1 - fixed_explained):
-            # The moving scan shows in one grey tissues that the fixed scan tells apart, so redraw the fixed one.
-            redrawn = apply_curve(grey, to_moving)
-            return describe(redrawn, redrawn), describe(warped, warped), overlap
-        fixed_matched, moving_matched = grey, apply_curve(warped, to_fixed)
-        if unlike:
-            moving_matched += box_mean(box_mean(grey - moving_matched, 8), 8)
-    if ("descriptors", level) not in fixed.memo:
-        fixed.memo["descriptors", level] = describe(grey, fixed_matched)
-    return fixed.memo["descriptors", level], describe(warped * ratio if unlike else warped, moving_matched), overlap
-
-
-def _composed(earlier: Transform, control: Grid, field: np.ndarray) -> np.ndarray:
-    """The field on `control` that displaces first by `field` and then as `earlier` does."""
-    identity = np.eye(4)
-    path = [Transform(identity, control, field), Transform(identity, earlier.control, earlier.field)]
-    return trace(control, path, control) - trace(control, [], control)
+    return Transform(transform.linear, control, unfold(solve_in_tiles(grid.shape, _VOXELS_PER_NODE, solve)))

@@ -12,6 +12,7 @@ OUT_OF_VIEW_WEIGHT = 0.02
 _SUREST = 0.999  # so that the background keeps a logarithm inside a box
 _NEGLIGIBLE_LOG = -30  # the CPU is slow on numbers near zero
 _POINTS_IN_CACHE = 512
+_STRIDE = 4  # the term is smooth, and needs fewer points than MI
 
 
 def organ_maps(boxes: Boxes, grid: Grid) -> np.ndarray:
@@ -31,7 +32,7 @@ def organ_maps(boxes: Boxes, grid: Grid) -> np.ndarray:
 class OrganDivergence:
     """The term mean KL(p_fixed(· | x) ‖ p_moving(· | T(x))), over the organs and a background class."""
 
-    points: np.ndarray  # every second one of the pool
+    points: np.ndarray  # every `_STRIDE`th of the pool
     fixed_logs: np.ndarray  # log p(class | x), with a column for each point
     moving: Boxes
     log_weights: np.ndarray
@@ -40,17 +41,15 @@ class OrganDivergence:
     def between(cls, fixed: Boxes, moving: Boxes, points: np.ndarray, to_fixed: np.ndarray) -> "OrganDivergence":
         """Both sets list the same organs. An organ that either scan does not show counts for little."""
         log_weights = np.log(np.maximum(fixed.in_view * moving.in_view, OUT_OF_VIEW_WEIGHT)).astype(np.float32)
-        points = np.ascontiguousarray(points[::2])
+        points = np.ascontiguousarray(points[::_STRIDE])
         parts = np.array_split(points, -(-len(points) // _POINTS_IN_CACHE))
         logs = np.hstack([_log_classes(to_fixed, part, fixed, log_weights)[0] for part in parts])
         return cls(points, logs, moving, log_weights)
 
     def evaluate(self, matrix: np.ndarray, batch: slice) -> tuple[float, np.ndarray, np.ndarray]:
-        first, last, _ = batch.indices(2 * len(self.points))
-        points, fixed_logs = (
-            self.points[(first + 1) // 2 : (last + 1) // 2],
-            self.fixed_logs[:, (first + 1) // 2 : (last + 1) // 2],
-        )
+        first, last, _ = batch.indices(_STRIDE * len(self.points))
+        own = slice(-(-first // _STRIDE), -(-last // _STRIDE))
+        points, fixed_logs = self.points[own], self.fixed_logs[:, own]
         logs, slopes, odds = _log_classes(matrix, points, self.moving, self.log_weights)
         fixed = _exp(fixed_logs)
         excess = _exp(logs) - fixed

@@ -7,7 +7,7 @@ import numpy as np
 
 from regqa.core.box_filter import box_mean
 from regqa.core.boxes import Boxes
-from regqa.core.image import apply_matrix, scale_and_shift
+from regqa.core.image import IDENTITY, apply_matrix, scale_and_shift
 from regqa.core.resample import sample_intensities
 from regqa.registration.divergence import OrganDivergence
 from regqa.registration.grey import is_content
@@ -32,10 +32,10 @@ class Restraint:
     def evaluate(self, matrix: np.ndarray, batch: slice) -> tuple[float, np.ndarray, np.ndarray]:
         part = matrix[:3, :3]
         if self.upright:
-            change = part.T - np.eye(3)
-            return _RESTRAINT * float((change**2).sum()), np.eye(3, 4), 2 * _RESTRAINT * change
-        strain = (part.T @ part - np.eye(3)) / 2
-        return _RESTRAINT * float((strain**2).sum()), np.eye(3, 4), 2 * _RESTRAINT * strain @ part.T
+            change = part.T - IDENTITY[:3, :3]
+            return _RESTRAINT * float((change**2).sum()), IDENTITY[:3], 2 * _RESTRAINT * change
+        strain = (part.T @ part - IDENTITY[:3, :3]) / 2
+        return _RESTRAINT * float((strain**2).sum()), IDENTITY[:3], 2 * _RESTRAINT * strain @ part.T
 
 
 @dataclass(frozen=True)

@@ -3,36 +3,52 @@
 import numpy as np
 
 from regqa.core.compiled import f32
-from regqa.core.image import Image, bounding_region
-from regqa.core.resample import resize
+from regqa.core.image import Grid, Image, bounding_region
+from regqa.core.resample import resize_part
 from regqa.organs.hounsfield import HU_RANGE, why_not_hounsfield
 from regqa.registration.contrast import apply_curve
 
 MAX_WORKING_VOXELS = 6_000_000
+_THICK_SLICE_VOXELS = 1_000_000
 _STATISTICS_VOXELS = 200_000
+_CURVE_STEPS = 1024
+# By Hounsfield unit. Organs then stand out as they do in MR, and alike in lean and obese bodies.
+_CT_GREYS = {-1000: 0.0, -120: 0.15, 150: 0.85, 400: 0.95, 1000: 1.0}
 _BACKGROUND_BAND = 0.05
 _MARGIN = 0.03  # of background, kept around the content
 
 
-def content_in_grey(image: Image, cubic: bool, has_border: bool = True) -> tuple[Image, float]:
+def content_in_grey(image: Image, to_register: bool, has_border: bool = True) -> tuple[Image, float]:
     """The scan without its empty margins, with grey in [0, 1], and its background's grey (NaN if it has none).
 
-    Voxels are made cubes if asked, and whenever the scan has to shrink to `MAX_WORKING_VOXELS`. The background is
+    Voxels are made cubes `to_register` it, and whenever it has to shrink to `MAX_WORKING_VOXELS`. The background is
     told from the border, so there is none if that is masked out.
     """
     step = max(1, int((image.grid.size / _STATISTICS_VOXELS) ** (1 / image.grid.ndim)))
     sparse = image.voxels[::step, ::step, ::step]
     low, high = _grey_range(image, sparse)
     background = _background(sparse.clip(low, high), low, high) if has_border else np.nan
-    if np.isfinite(background):
-        image = _crop_background(image, background, low, high)
-    grid = image.grid
-    if cubic or grid.size > MAX_WORKING_VOXELS:
-        grid = grid.with_spacing(grid.mean_spacing * max(1, grid.size / MAX_WORKING_VOXELS) ** (1 / grid.ndim))
-    working = resize(Image(image.voxels.clip(low, high), image.grid), grid)
+    region = _content_region(image, background, low, high) if np.isfinite(background) else (slice(None),) * 3
+    grid = image.grid.cropped(region)
+    if to_register or grid.size > MAX_WORKING_VOXELS:
+        grid = grid.with_spacing(_working_spacing(grid))
+    working = resize_part(image, region, grid, lambda voxels: voxels.clip(low, high))
     grey, background = (working.voxels - low) / (high - low), (background - low) / (high - low)
-    curve = _tone_curve(grey, background)
+    if to_register and why_not_hounsfield(image) is None:
+        curve = np.interp(np.linspace(low, high, _CURVE_STEPS + 1), list(_CT_GREYS), list(_CT_GREYS.values()))
+    else:
+        curve = _tone_curve(grey, background)
     return Image(apply_curve(grey, curve), grid), float(np.interp(background, np.linspace(0, 1, len(curve)), curve))
+
+
+def _working_spacing(grid: Grid) -> float:
+    """Cubes as large as the voxels. Thick slices get smaller ones, as far as that is cheap, to keep their pixels."""
+
+    def holding(voxels: int) -> float:
+        return grid.mean_spacing * (grid.size / voxels) ** (1 / grid.ndim)
+
+    pixel = float(np.median(grid.spacing)) if grid.ndim == 3 else grid.mean_spacing
+    return max(min(grid.mean_spacing, max(pixel, holding(_THICK_SLICE_VOXELS))), holding(MAX_WORKING_VOXELS))
 
 
 def is_content(grey: np.ndarray, background: float) -> np.ndarray:
@@ -43,17 +59,15 @@ def border_of(voxels: np.ndarray) -> np.ndarray:
     return np.concatenate([voxels.take([0, -1], axis).ravel() for axis in range(3) if voxels.shape[axis] > 1])
 
 
-def _crop_background(image: Image, background: float, low: float, high: float) -> Image:
+def _content_region(image: Image, background: float, low: float, high: float) -> tuple[slice, ...]:
     """What lies beyond the clipped range on the background's side, such as padding, is background too."""
     band = _BACKGROUND_BAND * (high - low)
-    content = np.zeros(image.grid.shape, bool)
-    if background + band < high:
-        content |= image.voxels > background + band
+    content = image.voxels > (background + band if background + band < high else np.inf)
     if background - band > low:
         content |= image.voxels < background - band
-    tight = image.grid.cropped(bounding_region(content))
-    margin = np.ceil(_MARGIN * tight.extent.max() / image.grid.spacing).astype(int)
-    return image.cropped(bounding_region(content, margin))
+    tight = bounding_region(content)
+    margins = np.ceil(_MARGIN * image.grid.cropped(tight).extent.max() / image.grid.spacing).astype(int).tolist()
+    return tuple(slice(max(part.start - pad, 0), part.stop + pad) for part, pad in zip(tight, margins, strict=True))
 
 
 def _grey_range(image: Image, sparse: np.ndarray) -> tuple[float, float]:
@@ -85,13 +99,12 @@ def _tone_curve(grey: np.ndarray, background: float) -> np.ndarray:
 
     That opens up soft tissue in CT, inverted or not, and leaves MR alone, whose edges it would shift.
     """
-    bins = 1024
     values = grey.ravel()[:: max(1, grey.size // _STATISTICS_VOXELS) | 1]
     values = values[is_content(values, background)]
-    counts = np.histogram(values, bins, (0, 1))[0] + 1e-3
+    counts = np.histogram(values, _CURVE_STEPS, (0, 1))[0] + 1e-3
     # Spread each count a little, or the gaps between whole-numbered intensities would become steps.
     counts = np.convolve(counts, np.bartlett(19), "same")
-    flat, straight = np.append(0, counts.cumsum() / counts.sum()), np.linspace(0, 1, bins + 1)
+    flat, straight = np.append(0, counts.cumsum() / counts.sum()), np.linspace(0, 1, _CURVE_STEPS + 1)
     narrowest_half = (np.interp(flat + 0.5, flat, straight, right=np.inf) - straight).min()
     share = 0.6 * np.clip(2 - narrowest_half / 0.09, 0, 1)
     return share * flat + (1 - share) * straight

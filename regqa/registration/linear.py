@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from regqa.core.boxes import Boxes
-from regqa.core.image import Grid, scale_and_shift
+from regqa.core.image import Grid, apply_matrix, scale_and_shift
 from regqa.core.transform import MATRIX_DECIMALS
+from regqa.core.turns import CUBE_TURNS, LARGE_TURN, as_matrix, between_grids, degrees_of
 from regqa.registration.divergence import OUT_OF_VIEW_WEIGHT
 from regqa.registration.energy import POOL, Energy
 from regqa.registration.optimisers import OPTIMISERS, Motions, Term, descend, total_energy
@@ -20,6 +21,9 @@ _SEARCH_STRIDE = 1.37
 _SAME_BODY_GAIN = 1.5  # the factor by which MI must rise when the organs let go
 _SAME_BODY = 0.8  # nats of MI that two people's torsos do not reach
 _BODIES_DIFFER = 10.0  # mm by which a face strays between people, however well it is found
+_RIVAL_BATCH, _RIVAL_SHARE = 2048, 0.75
+_ORGANS_FOR_A_TURN = 4
+_CLEARLY_TURNED = 0.6  # the distance between the organs' centres that the turn leaves, against the headers'
 
 
 def fit_linear(energy: Energy, model: str = "affine", optimizer: str = "sgd") -> np.ndarray:
@@ -36,6 +40,27 @@ def fit_linear(energy: Energy, model: str = "affine", optimizer: str = "sgd") ->
         ):
             matrix = free
     return (matrix @ energy.centring).round(MATRIX_DECIMALS)
+
+
+def refine_linear(energy: Energy, model: str, optimizer: str, matrix: np.ndarray) -> np.ndarray:
+    """As `fit_linear`, from a given matrix."""
+    centred = matrix @ np.linalg.inv(energy.centring)
+    return (_minimise(energy, [centred], model, optimizer) @ energy.centring).round(MATRIX_DECIMALS)
+
+
+def has_turned_rival(energy: Energy, level: int, matrix: np.ndarray) -> bool:
+    """Whether the scans match nearly as well with the axes swapped, as round things do."""
+    grids = energy.fixed.finest.grid, energy.moving.finest.grid
+    turns = CUBE_TURNS if grids[0].ndim == 3 else CUBE_TURNS[CUBE_TURNS[:, 0, 0] == 1]
+    centred, pivot = matrix @ np.linalg.inv(energy.centring), energy.points[:_RIVAL_BATCH, :3].mean(axis=0)
+    landing = scale_and_shift(shift=apply_matrix(centred, pivot))
+    rivals = [
+        landing @ as_matrix(turn) @ scale_and_shift(shift=-pivot)
+        for turn in between_grids(turns, *grids)
+        if degrees_of(turn.T @ matrix[:3, :3]) > LARGE_TURN
+    ]
+    own, *others = (-total_energy([energy.information(level)], each, _RIVAL_BATCH) for each in [centred, *rivals])
+    return max(others) > _RIVAL_SHARE * own
 
 
 def _minimise(energy: Energy, matrices: list[np.ndarray], model: str, optimizer: str) -> np.ndarray:
@@ -59,6 +84,16 @@ def organ_shift(fixed: Boxes, moving: Boxes) -> np.ndarray:
     seen = fixed.in_view * moving.in_view + OUT_OF_VIEW_WEIGHT
     weights = (seen[:, None] / (fixed.sd**2 + moving.sd**2 + _BODIES_DIFFER**2)).reshape(-1, 3, 2)
     return ((moving.faces - fixed.faces).reshape(-1, 3, 2) * weights).sum(axis=(0, 2)) / weights.sum(axis=(0, 2))
+
+
+def organ_turn(organs: tuple[Boxes, Boxes], fixed: Grid, moving: Grid) -> np.ndarray | None:
+    """The turn from one scan's organs to the other's, if they clearly do not lie as the headers say."""
+    if len(organs[0].organs) < _ORGANS_FOR_A_TURN:
+        return None
+    first, second = (boxes.centres - boxes.centres.mean(axis=0) for boxes in organs)
+    turns = between_grids(CUBE_TURNS, fixed, moving)
+    misses = np.linalg.norm(turns @ first.T - second.T, axis=(1, 2))
+    return turns[misses.argmin()] if misses.min() < _CLEARLY_TURNED * np.linalg.norm(first - second) else None
 
 
 def share_anatomy(organs: tuple[Boxes, Boxes], fixed: Grid, moving: Grid) -> bool:

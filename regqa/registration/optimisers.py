@@ -6,6 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
+from regqa.core.image import IDENTITY
+
 MAX_STRETCH = 1.7
 _LAST_STEP = 0.1  # of the first
 _MOMENTUM = 0.6
@@ -45,7 +47,7 @@ class Motions:
     def apply(self, matrix: np.ndarray, amounts: np.ndarray) -> np.ndarray:
         """Move by the exponential of the generators, so that a rigid matrix stays rigid."""
         small = (amounts @ self.generators.reshape(-1, 16)).reshape(4, 4) / 16
-        step = np.eye(4) + small + small @ small / 2
+        step = IDENTITY + small + small @ small / 2
         for _ in range(4):
             step = step @ step
         return matrix @ step

@@ -30,11 +30,11 @@ def refine(
     """
     voxels = Grid(overlap.shape, np.eye(4))
     system = np.empty((*field.shape[:3], 12), np.float32)
-    most = 8 * field.shape[2]
+    most = 4 * field.shape[2]
     buffers = np.empty((most, 4), np.intp), np.empty((most, 4, 16), np.int16), np.empty(most, np.float32)
-    for _ in range(steps):
+    for step in range(steps):
         positions = Transform(np.eye(4), voxels.halved(), field * np.float32(0.5)).trace(voxels, voxels)
-        _linearise(fixed, moving, overlap, positions, *buffers, system)
+        _linearise(fixed, moving, overlap, step % 2, positions, *buffers, system)
         update = np.zeros_like(field)
         _relax(system, field + past, f32(stiffness), np.empty_like(field), update)
         field = field + _OVERSHOOT * update.clip(-1, 1)
@@ -83,12 +83,16 @@ def _summed_slope(moving_slope: Vector, fixed: np.ndarray, row: int, place: int,
 
 
 @inlined
-def _list_voxels(overlap: np.ndarray, a: int, b: int, listed: np.ndarray) -> int:
-    """The row and the three indices of each voxel that counts for a line of nodes."""
+def _list_voxels(overlap: np.ndarray, colour: int, a: int, b: int, listed: np.ndarray) -> int:
+    """The row and the three indices of each voxel that counts for a line of nodes.
+
+    A slice gives all its voxels. A volume gives those of one `colour`, as on a chessboard, which loses no accuracy.
+    """
     (depth, height, width), count = overlap.shape, 0
     for c in range((width + 1) // 2):
-        for voxel in range(4 * min(depth, 2)):
-            i, j, k = 2 * a + (voxel >> 2), 2 * b + (voxel >> 1 & 1), 2 * c + (voxel & 1)
+        for voxel in range(4):
+            i = 2 * a + ((voxel ^ voxel >> 1 ^ colour) & 1) * (depth > 1)
+            j, k = 2 * b + (voxel >> 1), 2 * c + (voxel & 1)
             if i < depth and j < height and k < width and overlap[i, j, k]:
                 listed[count, 0], listed[count, 1], listed[count, 2] = (i * height + j) * width + k, i, j
                 listed[count, 3] = k
@@ -101,6 +105,7 @@ def _linearise(
     fixed: np.ndarray,
     moving: np.ndarray,
     overlap: np.ndarray,
+    colour: int,
     positions: np.ndarray,
     listed: np.ndarray,
     terms: np.ndarray,
@@ -113,11 +118,11 @@ def _linearise(
     A line of nodes is taken in several short loops, in which the CPU can work on many voxels at once.
     """
     depth, height, width = overlap.shape
-    share, area = f32(1 / (4 * min(depth, 2) * _STEPS_PER_BYTE)), height * width
+    share, area = f32(1 / (4 * _STEPS_PER_BYTE)), height * width
     softening = _SOFTENING * f32(_STEPS_PER_BYTE * _STEPS_PER_BYTE)
     for a in range(system.shape[0]):
         for b in range(system.shape[1]):
-            count = _list_voxels(overlap, a, b, listed)
+            count = _list_voxels(overlap, colour, a, b, listed)
             for at in range(count):
                 value, dx, dy, dz = _value_and_slopes(moving, load4(positions, listed[at, 0]))
                 store(terms, 4 * at, value)

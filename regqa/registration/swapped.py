@@ -10,8 +10,8 @@ from regqa.core.transform import trace
 from regqa.io.foreign import Foreign
 from regqa.io.itk_conversion import rough_transform
 from regqa.io.itk_space import ItkSpace, are_one_grid
-from regqa.registration.deformable import similarity
 from regqa.registration.grey import is_content
+from regqa.registration.overlay import similarity
 from regqa.registration.pyramid import Pyramid
 
 # On real scans, transforms that were merely bad fitted backwards up to 0.14 better; most good warps lead by twice that.

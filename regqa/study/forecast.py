@@ -3,11 +3,12 @@
 import numpy as np
 
 from regqa.registration.grey import MAX_WORKING_VOXELS
+from regqa.registration.pyramid import DETAILED_FROM
 from regqa.study.plan import Plan
 from regqa.study.survey import Survey
 
 _SECONDS_PER_PAIR, _SECONDS_PER_VOXEL = 0.03, 5e-7
-_BYTES_PER_PAIR, _BYTES_PER_VOXEL = 3000, 0.7
+_BYTES_PER_PAIR, _BYTES_PER_VOXEL, _BYTES_PER_DETAILED_VOXEL = 3000, 0.7, 6
 _LOOPS_AGAINST_PAIRS = 0.5
 
 
@@ -25,9 +26,13 @@ def describe_work(survey: Survey, plan: Plan, pending: int, jobs: int) -> str:
     if not pending:
         return summary
     duration = _roughly(pending * pair_seconds(survey) / jobs, {"s": 1, "min": 60, "h": 3600})
-    pair_bytes = _BYTES_PER_PAIR + _BYTES_PER_VOXEL * _working_voxels(survey)
+    may_be_detailed = any(facts.size >= DETAILED_FROM and not facts.is_hounsfield for facts in survey.facts)
+    pair_bytes = _BYTES_PER_PAIR + _working_voxels(survey) * (
+        _BYTES_PER_DETAILED_VOXEL if may_be_detailed else _BYTES_PER_VOXEL
+    )
     size = _roughly(pending * pair_bytes, {"MB": 1e6, "GB": 1e9, "TB": 1e12})
-    return f"{summary}, in about {duration} on {jobs} CPU{'s' * (jobs > 1)} and {size} of disk"
+    disk = f"at most {size}" if may_be_detailed else size
+    return f"{summary}, in about {duration} on {jobs} CPU{'s' * (jobs > 1)} and {disk} of disk"
 
 
 def _working_voxels(survey: Survey) -> float:

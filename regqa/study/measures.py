@@ -57,11 +57,11 @@ def chunks(items: Sequence[int], size: int) -> list[tuple[int, ...]]:
 
 def _tile_loops(study: Study, starts: Sequence[int], ks: Sequence[int], side: int) -> Iterator[Loops]:
     has, moving_of = study.registrations.has, study.registrations.moving_of
-    first = {(i, k): study.transform(k, i) for i in starts for k in ks if has(k, i)}
+    first = {(i, k): study.sketch(k, i) for i in starts for k in ks if has(k, i)}
     for js in chunks(sorted({j for _, k in first for j in moving_of[k]}), side):
-        second = {(j, k): study.transform(j, k) for j in js for k in ks if has(j, k)}
+        second = {(j, k): study.sketch(j, k) for j in js for k in ks if has(j, k)}
         for i in starts:
-            third = {j: study.transform(i, j) for j in js if has(i, j)}
+            third = {j: study.sketch(i, j) for j in js if has(i, j)}
             for k in ks:
                 if (i, k) in first and (middle := [j for j in third if (j, k) in second]):
                     dice = loop_dice(study.loop_start(i), first[i, k], [(second[j, k], third[j]) for j in middle])
@@ -71,5 +71,5 @@ def _tile_loops(study: Study, starts: Sequence[int], ks: Sequence[int], side: in
 def _tile_side(study: Study, scans: Sequence[int]) -> int:
     """A tile holds a little over twice its side squared in transforms."""
     samples = [(moving, scan) for scan in scans for moving in study.registrations.moving_of[scan][:1]]
-    largest = max((study.transform(*pair).field.nbytes for pair in samples), default=1)
+    largest = max((study.sketch(*pair).field.nbytes for pair in samples), default=1)
     return int(np.clip(np.sqrt(_TILE_BYTES / (2.5 * largest)), 2, BATCH))

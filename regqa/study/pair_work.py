@@ -12,6 +12,7 @@ from cachetools import LRUCache, cachedmethod
 
 from regqa.core.boxes import Boxes
 from regqa.core.errors import RegqaError
+from regqa.core.threads import spread
 from regqa.execution.shards import Shard
 from regqa.io.files import PathLike, file_fingerprint
 from regqa.io.images import read_storage
@@ -109,7 +110,7 @@ def key_of(facts: Facts, organs: Boxes | str) -> str:
 
 def single_fingerprint(fixed: InputScan, moving: InputScan, forest: PathLike | None, linear: np.ndarray | None) -> str:
     """What a plan would give the pair, so that its file can take the place of a cohort's."""
-    facts = [image_facts(scan.image, scan.storage, scan.mask) for scan in (fixed, moving)]
+    facts = spread(lambda scan: image_facts(scan.image, scan.storage, scan.mask), [fixed, moving])
     organs = file_fingerprint(forest_path(forest)) if any(each.is_hounsfield for each in facts) else ""
     fixed_key, moving_key = (key_of(each, organs) for each in facts)
     return pair_fingerprint(

@@ -17,7 +17,7 @@ from regqa.core.errors import NewerFormatError, RegqaError
 from regqa.io.cohorts import PLAN_NAME, Cohort
 from regqa.io.files import fingerprint, read_text, write_text
 
-ENGINE_VERSION = 1  # raise it with any change to the transforms that registration gives
+ENGINE_VERSION = 2  # raise it with any change to the transforms that registration gives
 ALL_PAIRS_UP_TO = 100  # scans
 DEFAULT_PARTNERS = 4
 IMPORT_MARK = ".imported"

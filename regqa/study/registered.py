@@ -10,15 +10,17 @@ import numpy as np
 from cachetools import LRUCache, cached
 
 from regqa.core.image import Grid, Image
+from regqa.core.transform import Transform
 from regqa.io.images import read_image
 from regqa.quality.carry import Atlas
 from regqa.quality.loops import LoopStart
-from regqa.quality.votes import Target, choose_two_hop_paths
+from regqa.quality.votes import TWO_HOP_PATHS, Target, choose_two_hop_paths
 from regqa.registration.grey import content_in_grey
 from regqa.study.pair_folder import CohortPairs
 
 Value = TypeVar("Value")
 _TRANSFORM_BYTES, _ATLAS_BYTES = 100 << 20, 1500 << 20
+_SKETCH_NODES = 800_000
 _OVERHEAD_BYTES = 4096  # of Python's objects around the arrays
 
 
@@ -30,11 +32,10 @@ class Study:
         return Study, (self.registrations,)  # a worker starts with empty caches
 
     def __post_init__(self) -> None:
-        self.transform = _remembering(
-            self.registrations.load, _TRANSFORM_BYTES, lambda transform: transform.field.nbytes
-        )
+        self.transform = _remembering(self.registrations.load, _TRANSFORM_BYTES, _counted_bytes)
+        self.sketch = _remembering(self._read_sketch, _TRANSFORM_BYTES, _counted_bytes)
         self._atlas_and_start = _remembering(
-            self._read_atlas, _ATLAS_BYTES, lambda both: both[0].grey.voxels.nbytes + 2 * both[1].labels.voxels.nbytes
+            self._read_atlas, _ATLAS_BYTES, lambda both: both[0].grey.voxels.nbytes + 3 * both[1].labels.voxels.nbytes
         )
 
     @property
@@ -66,20 +67,33 @@ class Study:
         )
         grid, grey = self._grid_and_grey(index, image)
         paths = choose_two_hop_paths(atlases, betweens, registrations.has)
-        return Target(index, grid, grey, {atlas: self.atlas(atlas) for atlas in atlases}, paths, self.transform)
+        return Target(
+            index, grid, grey, {atlas: self.atlas(atlas) for atlas in atlases}, paths, self.transform, self.sketch
+        )
 
     def _grid_and_grey(self, index: int, image: Image | None) -> tuple[Grid, Image]:
         scan = self.registrations.survey.cohort.scans[index]
         if scan.labels:
             return self.loop_start(index).grid, self.atlas(index).grey
         image = image or read_image(scan.image)
-        return image.grid, content_in_grey(image, cubic=False)[0]
+        return image.grid, content_in_grey(image, to_register=False)[0]
+
+    def _read_sketch(self, moving: int, fixed: int) -> Transform:
+        """For paths of several registrations, whose errors are larger than the finest nodes' detail."""
+        transform = self.registrations.load(moving, fixed)
+        return transform.halved() if transform.control.size > _SKETCH_NODES else transform
 
     def _read_atlas(self, index: int) -> tuple[Atlas, LoopStart]:
         survey = self.registrations.survey
         image = read_image(survey.cohort.scans[index].image)
         start = LoopStart.of(survey.numbered_labels(index, image), self.label_count)
-        return Atlas.of(content_in_grey(image, cubic=False)[0], start.labels), start
+        return Atlas.of(content_in_grey(image, to_register=False)[0], start.labels), start
+
+
+def _counted_bytes(transform: Transform) -> int:
+    """Large transforms count for as little as an eighth, so that those of one target are not read for every label."""
+    size = transform.field.nbytes
+    return min(size, max(_TRANSFORM_BYTES // (2 * TWO_HOP_PATHS), size // 8))
 
 
 def _remembering(make: Callable[..., Value], budget: int, size: Callable[[Value], int]) -> Callable[..., Value]:

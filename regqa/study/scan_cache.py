@@ -22,6 +22,7 @@ def write_prepared(path: Path, scan: PreparedScan, key: str) -> None:
         grey=np.rint(finest.voxels * GREY_LEVELS).astype(np.uint16),
         affine=finest.grid.affine,
         background=scan.pyramid.background,
+        has_fine_detail=scan.pyramid.has_fine_detail,
         stored_shape=scan.storage.shape,
         stored_affine=scan.storage.affine,
         voxels=scan.voxels,
@@ -41,6 +42,7 @@ def read_prepared(path: Path, key: str) -> PreparedScan:
             Image(arrays["grey"], Grid(arrays["grey"].shape, arrays["affine"])),
             float(arrays["background"]),
             arrays.get("inside"),
+            bool(arrays["has_fine_detail"]),
         )
         boxes = (
             Boxes(tuple(arrays["organs"].tolist()), arrays["faces"], arrays["sd"], arrays["in_view"])

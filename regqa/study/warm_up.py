@@ -9,18 +9,18 @@ from collections.abc import Callable
 import numpy as np
 
 from regqa.core.image import Grid, Image
-from regqa.core.resample import warp_labels
+from regqa.core.resample import resize, warp_labels
 from regqa.core.transform import Transform
 from regqa.execution.workers import Workers
 from regqa.organs.features import Appearance, find_leaves
 from regqa.quality.carry import Atlas, carry
 from regqa.quality.loops import LoopStart, loop_dice
-from regqa.registration.deformable import similarity
 from regqa.registration.descriptors import describe
 from regqa.registration.discrete import choose_shifts
 from regqa.registration.energy import Energy
 from regqa.registration.folding import unfold, unfolded_share
 from regqa.registration.linear import fit_linear
+from regqa.registration.overlay import similarity
 from regqa.registration.pyramid import build_pyramid
 from regqa.registration.refine import refine
 
@@ -67,5 +67,6 @@ def _judge() -> None:
 
 
 def _find_organs() -> None:
+    resize(_noise(0), _GRID.halved())
     one_leaf = np.zeros(1, np.int32), np.full(1, -1, np.int16), np.zeros(1, np.uint8), np.zeros(1, np.int32)
     find_leaves(one_leaf, Appearance.of(_noise(0)).integrals, np.zeros((1, 3), np.intp), np.zeros((1, 2, 7), np.int32))

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from regqa.execution.workers import Failure, Workers, allowed_jobs
+from regqa.execution.process import allowed_jobs
+from regqa.execution.workers import Failure, Workers
 from regqa.io.images import write_image
 from regqa.pipeline import all_pairs
 from tests.cluster import wait_until

@@ -119,9 +119,11 @@ def test_a_field_comes_back_on_a_sheared_scan():
 )
 def test_points_land_where_simpleitk_puts_them_and_come_back(transform, oracle):
     points, theirs = points_in("fixed.nii"), itk_transform(oracle)
+    if transform == "pair.npz":  # a field is the pair at its voxels only
+        affine = nib.load("fixed.nii").affine
+        points = apply_matrix(affine, np.rint(apply_matrix(np.linalg.inv(affine), points)))
     there = moved(points, transform, "fixed")
-    misses = np.linalg.norm(there - [theirs.TransformPoint(point) for point in points * LPS] * LPS, axis=1)
-    assert misses.max() < (0.5 if transform == "pair.npz" else 1e-3)  # a field is the pair at its voxels only
+    assert np.linalg.norm(there - [theirs.TransformPoint(point) for point in points * LPS] * LPS, axis=1).max() < 1e-3
     assert np.abs(moved(there, transform, "moving") - points).max() < 0.01
 
 

@@ -156,7 +156,7 @@ def test_the_reported_coverage_is_out_of_sample(finished):
 
 def test_gross_failures_score_low_and_are_flagged(study):
     rng = np.random.default_rng(0)
-    save(study / "images/flipped.nii.gz", make_head(20)[0][:, ::-1, ::-1])
+    save(study / "images/flipped.nii.gz", make_head(20)[0][:, ::-1])
     save(study / "images/noise.nii.gz", make_head(21)[0] + rng.normal(0, 900, (30, 34, 28)).astype(np.float32))
     save(study / "images/other.nii.gz", make_head(22, anatomy=5)[0][::-1].transpose(1, 0, 2))
     assert "flipped, noise, other: does not look like the atlases" in regqa("run", study, "-o", study / "out")

@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
 import SimpleITK as sitk
+from scipy import ndimage
 
-from regqa.core.image import Grid, scale_and_shift
+from regqa.core.image import Grid, Image, scale_and_shift
 from regqa.core.transform import Transform
 from regqa.pipeline.single import export_transform, register, warp
 from regqa.registration.discrete import choose_shifts
 from regqa.registration.folding import unfold, unfolded_share
-from tests.phantoms import ORIENTATIONS, make_head, mean_overlap, random_transform, save, voxels_of
+from regqa.registration.pyramid import build_pyramid
+from tests.phantoms import ORIENTATIONS, make_head, mean_overlap, nifti, random_transform, save, smooth_noise, voxels_of
 
 (FIXED, FIXED_LABELS), (MOVING, MOVING_LABELS) = make_head(0, bend=1.3), make_head(1, bend=1.3)
 
@@ -93,3 +95,47 @@ def test_folds_are_counted_as_finite_differences_count_them_and_smoothed_away(sh
     assert expected < 0.95
     assert unfolded_share(folded, grid) == pytest.approx(expected, abs=0.002)
     assert unfolded_share(Transform(folded.linear, folded.control, unfold(folded.field)), grid) == 1
+
+
+def folded_cortex(seed):
+    """Narrow bright and dark bands, bent a little differently for each seed."""
+    rng, shape = np.random.default_rng(seed), (76, 76, 72)
+    places = np.indices(shape) + np.array([smooth_noise(rng, shape, 2.5) * 0.6 for _ in shape])
+    bands = (
+        ndimage.map_coordinates(smooth_noise(np.random.default_rng(9), shape, 2), places, order=1, mode="nearest") > 0
+    )
+    return ndimage.gaussian_filter(bands * 100.0, 0.5).astype(np.float32), bands.astype(np.uint8)
+
+
+def test_fine_detail_gets_a_node_for_each_voxel_which_follows_it_better(monkeypatch):
+    (fixed, truth), (moving, labels) = ([nifti(voxels, np.eye(4)) for voxels in folded_cortex(seed)] for seed in (0, 1))
+
+    def result():
+        registration = register(fixed, moving)
+        assert registration.positive_jacobian == 1
+        wrong = np.asarray(registration.warp(labels, labels=True).dataobj) != np.asarray(truth.dataobj)
+        return registration.pair.transform.control.shape, wrong.mean()
+
+    fine = result()
+    monkeypatch.setattr("regqa.registration.pyramid.DETAILED_FROM", np.inf)
+    coarse = result()
+    assert (fine[0], coarse[0]) == ((76, 76, 72), (38, 38, 36))
+    assert fine[1] < coarse[1]
+
+
+@pytest.mark.parametrize("detailed_from", [0, np.inf])
+def test_threads_and_tiles_change_nothing(monkeypatch, detailed_from):
+    monkeypatch.setattr("regqa.registration.pyramid.DETAILED_FROM", detailed_from)
+    monkeypatch.setattr("regqa.pipeline.single.allowed_jobs", lambda jobs: jobs)
+    scans = [nifti(folded_cortex(seed)[0], np.eye(4)) for seed in (0, 1)]
+    monkeypatch.setattr("regqa.registration.tiles._HALVED_FROM", ())
+    whole = register(*scans, jobs=1).transform
+    monkeypatch.setattr("regqa.registration.tiles._HALVED_FROM", (100_000,) * 3)
+    one, three = (register(*scans, jobs=jobs).transform for jobs in (1, 3))
+    assert np.array_equal(one.field, three.field)
+    assert 0 < np.abs(one.field - whole.field).mean() < 0.01
+
+
+def test_thick_slices_keep_their_pixels():
+    slab = Image(make_head(0, (80, 80, 8))[0], Grid((80, 80, 8), scale_and_shift([1.5, 1.5, 10])))
+    np.testing.assert_allclose(build_pyramid(slab).finest.grid.spacing, 1.5, rtol=0.03)
