@@ -4,15 +4,15 @@ import time
 from pathlib import Path
 
 import click
+import nibabel as nib
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from measuring import print_table, regqa, work_option
 from regqa.core.resample import resize
-from regqa.io.images import read_image, write_image
+from regqa.io.images import read_image
 from regqa.io.inputs import InputScan
 from regqa.io.pairs import read_pair
-from regqa.io.storage import Storage
 from regqa.organs.forest_files import ForestFile
 from regqa.organs.localize import find_organs
 from regqa.registration.prepared import align, prepare
@@ -22,7 +22,8 @@ def enlarge(source: Path, shape: tuple[int, ...], path: Path) -> Path:
     image = read_image(source)
     large = resize(image, image.grid.resized(shape))
     noise = np.random.default_rng(0).standard_normal(shape, np.float32) * 15
-    write_image(path, np.rint(large.voxels + noise), Storage(shape, large.grid.affine))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nib.save(nib.Nifti1Image(np.rint(large.voxels + noise).astype(np.int16), large.grid.affine), path)
     return path
 
 
@@ -32,7 +33,7 @@ def enlarge(source: Path, shape: tuple[int, ...], path: Path) -> Path:
 def main(scans: tuple[Path, Path], work: Path) -> None:
     threadpool_limits(1)
     cubes, full = (
-        [enlarge(scan, shape, work / f"{shape[0]}-{number}.nii") for number, scan in enumerate(scans)]
+        [enlarge(scan, shape, work / f"{shape[0]}-{number}.nii.gz") for number, scan in enumerate(scans)]
         for shape in ((256, 256, 256), (512, 512, 300))
     )
     read, forest = [InputScan.read(path) for path in cubes], ForestFile()

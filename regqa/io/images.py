@@ -81,7 +81,7 @@ def as_scan(
     source: ImageSource, stored: np.ndarray, storage: Storage, allow_constant: bool = False
 ) -> tuple[Image, Storage]:
     voxels = as_intensities(stored)
-    if not allow_constant and voxels.min() == voxels.max():
+    if not allow_constant and all(part.min() == part.max() for part in (voxels.ravel()[::1009], voxels)):
         raise RegqaError(f"{name_of(source)}: is constant: every voxel is {voxels.flat[0]:g}")
     return Image(voxels, storage.grid), storage
 

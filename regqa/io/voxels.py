@@ -8,7 +8,7 @@ from regqa.core.image import Image, bounding_region
 from regqa.core.threads import spread
 from regqa.io.files import PathLike
 
-_VOXELS_IN_CACHE = 150_000
+_PLANES, _VOXELS_IN_CACHE = 32, 20_000
 
 
 def label_values(path: PathLike, labels: Image) -> np.ndarray:
@@ -30,14 +30,17 @@ def as_intensities(stored: np.ndarray) -> np.ndarray:
     """A copy, since the caller's own image may be behind it."""
     voxels = np.empty(stored.shape, np.float32)
 
-    def convert(rows: slice) -> None:
-        with np.errstate(over="ignore"):
-            voxels[:, rows] = stored[:, rows]
+    # Small blocks stay in the cache, whichever way the file's axes run.
+    rows = max(1, _VOXELS_IN_CACHE // (min(_PLANES, len(stored)) * stored.shape[2]))
 
-    # A few rows at a time stay in the cache, whichever way the file's axes run.
-    step = max(1, _VOXELS_IN_CACHE // (stored.shape[0] * stored.shape[2]))
-    spread(convert, [slice(first, first + step) for first in range(0, stored.shape[1], step)])
-    if not np.isfinite([voxels.min(), voxels.max()]).all():
+    def convert(first_plane: int) -> bool:
+        source, target = (each[first_plane : first_plane + _PLANES] for each in (stored, voxels))
+        with np.errstate(over="ignore"):
+            for first in range(0, stored.shape[1], rows):
+                target[:, first : first + rows] = source[:, first : first + rows]
+        return stored.dtype.kind != "f" or bool(np.isfinite(target).all())
+
+    if not all(spread(convert, range(0, len(stored), _PLANES))):
         _fill_non_finite(voxels)
     return voxels
 

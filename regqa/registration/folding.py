@@ -7,6 +7,7 @@ from regqa.core.image import Grid
 from regqa.core.lanes import Vector, load4, point_at, store
 from regqa.core.resample import slabs
 from regqa.core.sampling import slopes_at, triple_product
+from regqa.core.threads import spread
 from regqa.core.transform import Transform, trace
 
 _SAFE_DETERMINANT = 0.02
@@ -18,7 +19,7 @@ def unfold(field: np.ndarray) -> np.ndarray:
     field = field.copy()
     suspect = np.ones(field.shape[:3], bool)
     for _ in range(_MAX_SMOOTHINGS):
-        if not len(folded := _folded_nodes(field, suspect)):
+        if not len(folded := _folded_nodes(field, suspect, _SAFE_DETERMINANT)):
             break
         smoothed, suspect = np.zeros((2, *suspect.shape), bool)
         _smooth_around(field, folded, smoothed, suspect)
@@ -28,20 +29,20 @@ def unfold(field: np.ndarray) -> np.ndarray:
 def unfolded_share(transform: Transform, fixed: Grid) -> float:
     """The share of the fixed grid's voxels at which the Jacobian determinant is positive."""
     handedness = float(np.sign(np.linalg.det(transform.linear)))
-    if handedness > 0 and not len(_folded_nodes(transform.field, np.ones(transform.control.shape, bool))):
+    if handedness > 0 and not len(_folded_nodes(transform.field, np.ones(transform.control.shape, bool), 0)):
         stride = max(1, round((fixed.size / 20_000) ** (1 / fixed.ndim)))
         fixed = fixed.cropped((slice(None, None, stride),) * 3)
-    positive = sum(
-        _count_positive(transform.field, trace(fixed.cropped(slab), [], transform.control), handedness)
-        for slab in slabs(fixed)
-    )
-    return positive / fixed.size
+
+    def count(slab: tuple[slice, ...]) -> int:
+        return _count_positive(transform.field, trace(fixed.cropped(slab), [], transform.control), handedness)
+
+    return sum(spread(count, list(slabs(fixed)))) / fixed.size
 
 
-def _folded_nodes(field: np.ndarray, suspect: np.ndarray) -> np.ndarray:
-    """The suspect nodes at which some adjoining cell's corner has too small a determinant."""
+def _folded_nodes(field: np.ndarray, suspect: np.ndarray, limit: float) -> np.ndarray:
+    """The suspect nodes at which some adjoining cell's corner has a determinant below the limit."""
     folded = np.empty((suspect.size, 3), np.intp)
-    return folded[: _find_folds(field, suspect, folded)]
+    return folded[: _find_folds(field, suspect, f32(limit), folded)]
 
 
 @inlined
@@ -56,7 +57,7 @@ def _both_slopes(field: np.ndarray, here: Vector, row: int, place: int, size: in
 
 
 @kernel
-def _find_folds(field: np.ndarray, suspect: np.ndarray, folded: np.ndarray) -> int:
+def _find_folds(field: np.ndarray, suspect: np.ndarray, limit: float, folded: np.ndarray) -> int:
     (depth, height, width), count = suspect.shape, 0
     for a in range(depth):
         for b in range(height):
@@ -69,7 +70,7 @@ def _find_folds(field: np.ndarray, suspect: np.ndarray, folded: np.ndarray) -> i
                     for dy in _both_slopes(field, here, row, b, height, width):
                         for dz in _both_slopes(field, here, row, c, width, 1):
                             least = min(least, _determinant(dx, dy, dz))
-                if least < _SAFE_DETERMINANT:
+                if least < limit:
                     folded[count, 0], folded[count, 1], folded[count, 2] = a, b, c
                     count += 1
     return count

@@ -4,7 +4,7 @@ import numpy as np
 
 from regqa.core.compiled import f32
 from regqa.core.image import Grid, Image, bounding_region
-from regqa.core.resample import resize_part
+from regqa.core.resample import resize_part, slabs
 from regqa.organs.hounsfield import HU_RANGE, why_not_hounsfield
 from regqa.registration.contrast import apply_curve
 
@@ -62,10 +62,15 @@ def border_of(voxels: np.ndarray) -> np.ndarray:
 def _content_region(image: Image, background: float, low: float, high: float) -> tuple[slice, ...]:
     """What lies beyond the clipped range on the background's side, such as padding, is background too."""
     band = _BACKGROUND_BAND * (high - low)
-    content = image.voxels > (background + band if background + band < high else np.inf)
-    if background - band > low:
-        content |= image.voxels < background - band
-    tight = bounding_region(content)
+    above = background + band if background + band < high else np.inf
+    below = background - band if background - band > low else -np.inf
+    # The content's shadows on two sides bound it, and need no mask as large as the scan.
+    shadows = [np.zeros((len(image.voxels), 1, 1), bool), np.zeros((1, *image.grid.shape[1:]), bool)]
+    for slab in slabs(image.grid):
+        content = (image.voxels[slab] > above) | (image.voxels[slab] < below)
+        shadows[0][slab] = content.any(axis=(1, 2), keepdims=True)
+        shadows[1] |= content.any(axis=0)
+    tight = bounding_region(shadows[0])[:1] + bounding_region(shadows[1])[1:]
     margins = np.ceil(_MARGIN * image.grid.cropped(tight).extent.max() / image.grid.spacing).astype(int).tolist()
     return tuple(slice(max(part.start - pad, 0), part.stop + pad) for part, pad in zip(tight, margins, strict=True))
 

@@ -10,7 +10,7 @@ from regqa.core.image import Grid, Image, apply_matrix, scale_and_shift
 from regqa.core.lanes import byte_distance
 from regqa.core.resample import resize, sample_intensities
 from regqa.core.transform import trace
-from regqa.core.turns import CUBE_TURNS, between_grids, turn_about
+from regqa.core.turns import CUBE_TURNS, between_grids, degrees_of, frame_of, turn_about
 from regqa.registration.descriptors import describe
 from regqa.registration.pyramid import Pyramid
 
@@ -27,6 +27,7 @@ _SLAB = 0.5  # the shortest side of a slab, against the next
 class Placement:
     votes: float
     matrix: np.ndarray  # rigid, from fixed to moving points
+    tilt: float  # degrees by which it turns the headers' axes, or only the normal of a slab
 
 
 def lattice_spacing(fixed: Grid, moving: Grid) -> float:
@@ -53,7 +54,7 @@ def search_placements(fixed: Pyramid, moving: Pyramid) -> list[Placement]:
         for _ in range(_PEAKS):
             peak = np.array(np.unravel_index(votes.argmax(), votes.shape))
             matrix = target.grid.affine @ scale_and_shift(shift=peak - last) @ lattice.inverse
-            placements.append(Placement(float(votes.max()), matrix))
+            placements.append(Placement(float(votes.max()), matrix, _tilt(turn, source.grid)))
             votes[tuple(slice(max(at - _PEAK_RADIUS, 0), at + _PEAK_RADIUS + 1) for at in peak)] = -np.inf
     return sorted(placements, key=lambda placement: -placement.votes)
 
@@ -76,14 +77,26 @@ def _voters(scan: Pyramid, grid: Grid) -> np.ndarray:
     return apply_matrix(grid.affine, voxels[:_VOTERS])
 
 
+def _slab_normal(grid: Grid) -> int | None:
+    """The axis across a slab or a slice."""
+    axis = int(grid.extent.argmin()) if grid.ndim == 3 else 0
+    return axis if grid.ndim == 2 or grid.extent[axis] < _SLAB * np.median(grid.extent) else None
+
+
+def _tilt(turn: np.ndarray, grid: Grid) -> float:
+    if (axis := _slab_normal(grid)) is None:
+        return degrees_of(turn)
+    normal = frame_of(grid)[:, axis]
+    return float(np.degrees(np.arccos(np.clip(normal @ turn @ normal, -1, 1))))
+
+
 def _turns(grid: Grid) -> np.ndarray:
     """Every way to swap the axes. A slice or a slab may also lie at any angle in its plane."""
-    normal = int(grid.extent.argmin()) if grid.ndim == 3 else 0
+    if (normal := _slab_normal(grid)) is None:
+        return CUBE_TURNS
     in_plane = np.array([turn_about(normal, 360 * step / _TURNS_IN_PLANE) for step in range(_TURNS_IN_PLANE)])
     if grid.ndim == 2:
         return in_plane
-    if grid.extent[normal] > _SLAB * np.median(grid.extent):
-        return CUBE_TURNS
     oblique = in_plane[np.arange(_TURNS_IN_PLANE) % (_TURNS_IN_PLANE // 4) > 0]
     return np.concatenate([CUBE_TURNS, oblique, turn_about((normal + 1) % 3, 180) @ oblique])
 

@@ -107,7 +107,7 @@ def or_as_scanned(start: Start) -> Start:
 def _shortlist(placements: list[Placement]) -> list[Placement]:
     most = placements[0].votes
     leading = [each for each in placements[:_RIVALS] if each.votes > _RIVAL_VOTES * most]
-    upright = [each for each in placements if each.votes > _UPRIGHT_VOTES * most and degrees_of(each.matrix) < _UPRIGHT]
+    upright = [each for each in placements if each.votes > _UPRIGHT_VOTES * most and each.tilt < _UPRIGHT]
     return list(dict.fromkeys(leading + upright[:_UPRIGHT_RIVALS]))
 
 
