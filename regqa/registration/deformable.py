@@ -19,7 +19,7 @@ _FINE_STEPS, _COARSE_STEPS = 3, 6
 _VOXELS_PER_NODE = 2
 _ROUGH_VOXELS = {2: 13_000, 3: 40_000}
 _POLISH_STEPS = 3
-_SEARCHED_TWICE = 200_000  # voxels of a finest level; on larger ones the second search finds nothing new
+_MOST_SEARCHED = 200_000  # voxels of a finest level; on larger ones a search finds nothing that refinement does not
 
 
 def rough_level(fixed: Pyramid) -> int:
@@ -47,7 +47,8 @@ def fit_finely(fixed: Pyramid, moving: Pyramid, transform: Transform) -> Transfo
         # A finer scan has more voxels to cross between one fold and the next.
         transform = polish(fixed, 1, moving, transform, _POLISH_STEPS)
         return polish(fixed, 0, moving, transform, _POLISH_STEPS + 2 * (len(fixed.levels) - 2))
-    for shifts in (_LATER_SHIFTS, _LATER_SHIFTS * (fixed.finest.grid.size < _SEARCHED_TWICE)):
+    shifts = _LATER_SHIFTS if fixed.finest.grid.size < _MOST_SEARCHED else 0
+    for _ in range(2):
         transform = _match_descriptors(fixed, 0, moving, transform, shifts)
     return transform
 

@@ -40,6 +40,8 @@ def search_placements(fixed: Pyramid, moving: Pyramid) -> list[Placement]:
     """The best few translations at each turn, with the most votes first."""
     spacing = lattice_spacing(fixed.finest.grid, moving.finest.grid)
     source, target = _shrunk(fixed, spacing), _shrunk(moving, spacing)
+    if source.grid.voxel_volume * source.grid.size > 10 * _MOST_LATTICE_VOXELS * target.grid.voxel_volume:
+        return []  # the moving scan is a speck beside the fixed one, as when its units are wrong
     voters, described = _voters(fixed, source.grid), describe(target.voxels, None)
     usable = _usable(moving, target.grid)
     placements = []

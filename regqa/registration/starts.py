@@ -105,7 +105,7 @@ def or_as_scanned(start: Start) -> Start:
 
 
 def _shortlist(placements: list[Placement]) -> list[Placement]:
-    most = placements[0].votes
+    most = max((each.votes for each in placements), default=0)
     leading = [each for each in placements[:_RIVALS] if each.votes > _RIVAL_VOTES * most]
     upright = [each for each in placements if each.votes > _UPRIGHT_VOTES * most and each.tilt < _UPRIGHT]
     return list(dict.fromkeys(leading + upright[:_UPRIGHT_RIVALS]))

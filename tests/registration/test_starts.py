@@ -110,3 +110,9 @@ def test_one_scans_organs_place_a_part_of_the_body_in_another_contrast():
     unlike = np.sqrt(np.asarray(part.dataobj, np.float32).clip(-200, 200) + 200)
     as_mr = [nib.Nifti1Image(unlike, far), nib.Nifti1Image(np.asarray(labels.dataobj), far)]
     assert dice_of(as_mr, TORSOS[0]) > dice_of([part, labels], TORSOS[0]) - 0.05
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1e3])
+def test_a_scan_in_other_units_ends_quickly_and_matches_badly(scale):
+    scans = [nifti(make_head(seed)[0], scale_and_shift(size)) for seed, size in enumerate([1, scale])]
+    assert api.register(*scans).similarity < 0.5
