@@ -2,6 +2,7 @@
 
 Labels give Dice. Where the cohort has folders named landmarks*, with <id>.csv, those give errors in millimetres.
 regqa's time is that of a whole register-all-pairs run on one CPU, start-up and files included, divided by its pairs.
+With no labels, it is that of one regqa register.
 """
 
 import itertools
@@ -36,7 +37,7 @@ class Trial:
     work: Path
 
     def register(self, moving: Path, fixed: Path) -> sitk.Transform:
-        single.register(fixed, moving).save(self.work / "field.nii")
+        single.register(fixed, moving, jobs=1).save(self.work / "field.nii")
         return sitk.DisplacementFieldTransform(sitk.ReadImage(self.work / "field.nii", sitk.sitkVectorFloat64))
 
     def dice(self, moving: Scan, fixed: Scan) -> float:
@@ -72,6 +73,8 @@ class Trial:
 
 
 def time_regqa(scans: list[Scan], work: Path) -> Cost:
+    if not any(scan.labels for scan in scans):
+        return regqa("register", scans[0].image, scans[1].image, "-o", work / "pair.npz", "--jobs", 1)
     shutil.rmtree(work / "pairs", ignore_errors=True)
     cohort = write_cohort(work / "cohort.csv", scans)
     cost = regqa("register-all-pairs", cohort, "-o", work / "pairs", "--jobs", 1, "--partners", "all")
@@ -136,7 +139,7 @@ def compare_turns(trial: Trial) -> None:
     "--onto", type=click.Path(exists=True), help="Take the fixed scans from this cohort. Labels match by name."
 )
 @click.option("--fixed", "suffix", help="Register each scan onto the one whose id has the same start and this end.")
-@click.option("--timed-scans", default=21, show_default=True, help="For regqa's time.")
+@click.option("--timed-scans", default=21, show_default=True, help="For regqa's time, or 0 for none.")
 @click.option(
     "--peers", default="greedy,ants,elastix", show_default=True, help="elastix takes many minutes a pair on CT."
 )
@@ -160,10 +163,8 @@ def main(
     pairs = list(zip(scans, scans[step:], strict=False))
     if onto:
         other = read_cohort(onto)
-        pairs, values = (
-            list(zip(scans, other.scans, strict=False)),
-            {name: at for at, name in other.label_names.items()},
-        )
+        pairs = list(zip(scans[step - 1 :], other.scans, strict=False))
+        values = {name: value for value, name in other.label_names.items()}
         renumbered = {value: values[name] for value, name in listing.label_names.items() if name in values}
     elif suffix:
         fixed_scans = [scan for scan in scans if scan.id.endswith(suffix)]
@@ -175,7 +176,7 @@ def main(
     trial = Trial(pairs[:count], landmarks, renumbered, work)
     results = [trial.judge(pair, trial.register(pair[0].image, pair[1].image)) for pair in trial.pairs]
     timed = list({scan.id: scan for pair in trial.pairs for scan in pair}.values())[:timed_scans]
-    cost = time_regqa(timed, work)
+    cost = time_regqa(timed, work) if timed else Cost(np.nan, 0, np.nan)
     rows = [["regqa", *trial.summary(results, cost.cpu_seconds, cost.megabytes)]]
     for peer in filter(None, peers.split(",")):
         runs = [

@@ -18,7 +18,8 @@ _STIFFENING = {2: 1.3, 3: 1.8}  # for each coarser level
 _FINE_STEPS, _COARSE_STEPS = 3, 6
 _VOXELS_PER_NODE = 2
 _ROUGH_VOXELS = {2: 13_000, 3: 40_000}
-_POLISH_STEPS = 3
+_HALF_SIZE_POLISH = 5
+_POLISH_PER_LEVEL = 3  # steps; a finer scan has more voxels to cross between one fold and the next
 _MOST_SEARCHED = 200_000  # voxels of a finest level; on larger ones a search finds nothing that refinement does not
 
 
@@ -39,14 +40,12 @@ def fit_roughly(fixed: Pyramid, moving: Pyramid, linear: np.ndarray) -> Transfor
 
 def fit_finely(fixed: Pyramid, moving: Pyramid, transform: Transform) -> Transform:
     """Go on from `fit_roughly`."""
-    is_detailed = fixed.has_fine_detail and len(fixed.levels) > 1
     for level in range(rough_level(fixed) - 1, 0, -1):
-        for _ in range(1 if is_detailed and level == 1 else 2):
+        for _ in range(2):
             transform = _match_descriptors(fixed, level, moving, transform, _LATER_SHIFTS)
-    if is_detailed:
-        # A finer scan has more voxels to cross between one fold and the next.
-        transform = polish(fixed, 1, moving, transform, _POLISH_STEPS)
-        return polish(fixed, 0, moving, transform, _POLISH_STEPS + 2 * (len(fixed.levels) - 2))
+    if fixed.has_fine_detail and len(fixed.levels) > 1:
+        transform = polish(fixed, 1, moving, transform, _HALF_SIZE_POLISH)
+        return polish(fixed, 0, moving, transform, 1 + _POLISH_PER_LEVEL * max(len(fixed.levels) - 2, 1))
     shifts = _LATER_SHIFTS if fixed.finest.grid.size < _MOST_SEARCHED else 0
     for _ in range(2):
         transform = _match_descriptors(fixed, 0, moving, transform, shifts)

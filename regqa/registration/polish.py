@@ -22,8 +22,7 @@ _WINDOW = {2: 6, 3: 3}  # its radius in blocks of two voxels, by dimension
 _SMOOTHING = {2: 3, 3: 1}  # the radius of a box that is applied twice
 _FLAT = np.float32(0.015**2)  # variance in grey below which a window has nothing to correlate
 _SOFTENING = f32(0.5)  # squared standard scores: smaller differences count squared, and larger ones linearly
-_FIXED_SLOPE = f32(0.3)  # its share beside the moving scan's
-_OVERSHOOT, _DAMPING = f32(1.5), f32(0.05)
+_OVERSHOOT, _DAMPING = f32(2), f32(0.05)
 _EVEN, _AT_REST = f32(0.005**2), f32(0.03**2)  # a slope in grey, and a step in voxels, too small to bother with
 
 
@@ -102,19 +101,18 @@ def _slope(flat: np.ndarray, shape: tuple[int, ...], row: int, i: int, j: int, k
 @kernel
 def _pull(fixed: np.ndarray, moving: np.ndarray, overlap: np.ndarray, scorings: np.ndarray, pulls: np.ndarray) -> None:
     """For each voxel the gradient of the softened difference, and in the fourth lane its curvature."""
-    shape, fixed_flat, moving_flat = fixed.shape, fixed.reshape(-1), moving.reshape(-1)
+    shape, flat = moving.shape, moving.reshape(-1)
     for i in range(shape[0]):
         for j in range(shape[1]):
             for k in range(shape[2]):
                 row = (i * shape[1] + j) * shape[2] + k
-                rise = _slope(moving_flat, shape, row, i, j, k)
+                rise = _slope(flat, shape, row, i, j, k)
                 if not overlap[i, j, k] or total(rise * rise) < _EVEN:
                     continue
                 scoring = load4(scorings, ((i >> 1) * scorings.shape[1] + (j >> 1)) * scorings.shape[2] + (k >> 1))
                 fixed_scale, moving_scale = lane(scoring, 0), lane(scoring, 1)
                 miss = moving_scale * moving[i, j, k] - fixed_scale * fixed[i, j, k] + lane(scoring, 2)
-                slope = rise * (moving_scale * (f32(1) - _FIXED_SLOPE))
-                slope += _slope(fixed_flat, shape, row, i, j, k) * (fixed_scale * _FIXED_SLOPE)
+                slope = rise * moving_scale
                 weight = lane(scoring, 3) / np.sqrt(miss * miss + _SOFTENING)
                 store(pulls, row, slope * (weight * miss))
                 pulls[i, j, k, 3] = weight * total(slope * slope)

@@ -22,7 +22,7 @@ from regqa.registration.overlay import Overlay
 from regqa.registration.pyramid import Pyramid
 from regqa.registration.search import Placement, lattice_spacing, search_placements
 
-_CLEARLY_RIGHT = 0.6  # an agreement that scans of one kind pass, and do not reach when one lies back to front
+_CLEARLY_RIGHT = {2: 0.42, 3: 0.6}  # by dimension: an agreement that scans do not reach when one lies back to front
 _RIVALS, _RIVAL_VOTES = 4, 0.8  # how many, and their least votes against the best
 _UPRIGHT_RIVALS, _UPRIGHT_VOTES, _UPRIGHT = 3, 0.6, 20.0  # those within that many degrees of the headers get more room
 _CLOSE_SECOND = 0.9  # the votes that a rival needs when the search confirms the first start
@@ -73,7 +73,8 @@ class Start:
 
 def best_start(first: Start, energy: Energy, model: str, optimizer: str) -> Start:
     """The first, unless it is in doubt and a search finds better."""
-    if first.agreement > _CLEARLY_RIGHT and not has_turned_rival(energy, rough_level(first.fixed), first.linear):
+    is_clear = first.agreement > _CLEARLY_RIGHT[first.fixed.finest.grid.ndim]
+    if is_clear and not has_turned_rival(energy, rough_level(first.fixed), first.linear):
         return first
     placements = _shortlist(search_placements(first.fixed, first.moving))
     if placements and not _is_distinct(first, placements[0].matrix):
