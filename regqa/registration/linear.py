@@ -8,7 +8,7 @@ import numpy as np
 from regqa.core.boxes import Boxes
 from regqa.core.image import Grid, apply_matrix, scale_and_shift
 from regqa.core.transform import MATRIX_DECIMALS
-from regqa.core.turns import CUBE_TURNS, LARGE_TURN, as_matrix, between_grids, degrees_of
+from regqa.core.turns import CUBE_TURNS, as_matrix, between_grids, degrees_of
 from regqa.registration.divergence import OUT_OF_VIEW_WEIGHT
 from regqa.registration.energy import POOL, Energy
 from regqa.registration.optimisers import OPTIMISERS, Motions, Term, descend, total_energy
@@ -21,8 +21,9 @@ _SEARCH_STRIDE = 1.37
 _SAME_BODY_GAIN = 1.5  # the factor by which MI must rise when the organs let go
 _SAME_BODY = 0.8  # nats of MI that two people's torsos do not reach
 _BODIES_DIFFER = 10.0  # mm by which a face strays between people, however well it is found
-_RIVAL_BATCH, _RIVAL_SHARE = 2048, 0.75
+_RIVAL_BATCH, _RIVAL_SHARE, _RIVAL_DEGREES = 2048, 0.75, 25.0
 _ORGANS_FOR_A_TURN = 4
+_PEOPLE_DIFFER = 0.25  # the distance between two bodies' organs, against their spread, that needs no turn to explain it
 _CLEARLY_TURNED = 0.6  # the distance between the organs' centres that the turn leaves, against the headers'
 
 
@@ -57,7 +58,7 @@ def has_turned_rival(energy: Energy, level: int, matrix: np.ndarray) -> bool:
     rivals = [
         landing @ as_matrix(turn) @ scale_and_shift(shift=-pivot)
         for turn in between_grids(turns, *grids)
-        if degrees_of(turn.T @ matrix[:3, :3]) > LARGE_TURN
+        if degrees_of(turn.T @ matrix[:3, :3]) > _RIVAL_DEGREES
     ]
     own, *others = (-total_energy([energy.information(level)], each, _RIVAL_BATCH) for each in [centred, *rivals])
     return max(others) > _RIVAL_SHARE * own
@@ -91,9 +92,10 @@ def organ_turn(organs: tuple[Boxes, Boxes], fixed: Grid, moving: Grid) -> np.nda
     if len(organs[0].organs) < _ORGANS_FOR_A_TURN:
         return None
     first, second = (boxes.centres - boxes.centres.mean(axis=0) for boxes in organs)
-    turns = between_grids(CUBE_TURNS, fixed, moving)
+    turns, unturned = between_grids(CUBE_TURNS, fixed, moving), np.linalg.norm(first - second)
     misses = np.linalg.norm(turns @ first.T - second.T, axis=(1, 2))
-    return turns[misses.argmin()] if misses.min() < _CLEARLY_TURNED * np.linalg.norm(first - second) else None
+    is_clear = unturned > _PEOPLE_DIFFER * np.linalg.norm(first) and misses.min() < _CLEARLY_TURNED * unturned
+    return turns[misses.argmin()] if is_clear else None
 
 
 def share_anatomy(organs: tuple[Boxes, Boxes], fixed: Grid, moving: Grid) -> bool:

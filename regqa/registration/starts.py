@@ -27,7 +27,7 @@ _RIVALS, _RIVAL_VOTES = 4, 0.8  # how many, and their least votes against the be
 _UPRIGHT_RIVALS, _UPRIGHT_VOTES, _UPRIGHT = 3, 0.6, 20.0  # those within that many degrees of the headers get more room
 _CLOSE_SECOND = 0.9  # the votes that a rival needs when the search confirms the first start
 _DISTINCT = {2: 3.0, 3: 1.0}  # lattice voxels from the first start, beyond which a rough fit may end somewhere else
-_TURNED = 0.2  # the merit that a large turn forfeits, since most headers are right
+_TURNED = 0.3  # of a large turn's merit, which it forfeits as far as the scans disagree: most headers are right
 _WORTH_REFINING = 0.9
 _ONE_FRAME = 0.45  # an agreement that two people seldom reach before any alignment
 _OVERLAP_POWER, _ORGAN_POWER = 0.7, 0.25
@@ -57,9 +57,8 @@ class Start:
         """Only to compare the starts of one pair. A small overlap matches more easily, so it counts against a start."""
         overlay = self._overlay
         match = self.agreement * overlay.correlation(4) * float(overlay.judged.mean()) ** _OVERLAP_POWER
-        return (
-            match * self._organs_shown() ** _ORGAN_POWER * (1 - _TURNED * min(degrees_of(self.linear) / LARGE_TURN, 1))
-        )
+        forfeit = _TURNED * (1 - self.agreement) * min(degrees_of(self.linear) / LARGE_TURN, 1)
+        return match * self._organs_shown() ** _ORGAN_POWER * (1 - forfeit)
 
     def _organs_shown(self) -> float:
         """Where only one scan's organs are known, how much of them lies inside the other scan."""

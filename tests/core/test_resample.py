@@ -5,7 +5,7 @@ from scipy import ndimage
 from regqa.core.box_filter import box_mean
 from regqa.core.image import Grid, Image, apply_matrix, bounding_region, scale_and_shift
 from regqa.core.overlap import dice, number_labels
-from regqa.core.resample import resize, warp_image, warp_labels
+from regqa.core.resample import resize, resize_part, warp_image, warp_labels
 from tests.phantoms import random_transform, rotation, smooth_noise
 
 GRIDS = [
@@ -76,3 +76,18 @@ def test_dice_of_numbered_labels():
     values = np.array([7, 300, 900])
     first, second = (number_labels(np.array(labels), values) for labels in ([7, 7, 300, 0, 5], [7, 0, 0, 300, 0]))
     np.testing.assert_allclose(dice(first, second, 3), [2 / 3, 0, np.nan])
+
+
+def test_a_part_is_resized_as_its_copy_would_be():
+    rng = np.random.default_rng(0)
+    image, region = Image(rng.random((300, 70, 90), np.float32), Grid((300, 70, 90), np.eye(4))), np.s_[5:, :61, 3:]
+    copy = image.cropped(region)
+    grid = copy.grid.with_spacing(2.3)
+    part = resize_part(image, region, grid, np.sqrt)
+    np.testing.assert_allclose(part.voxels, resize(Image(np.sqrt(copy.voxels), copy.grid), grid).voxels, atol=1e-6)
+
+
+def test_a_halved_transform_agrees_at_its_nodes():
+    transform = random_transform(np.random.default_rng(0), Grid((40, 48, 56), np.eye(4)))
+    nodes = transform.halved().control.points()
+    np.testing.assert_allclose(transform.halved().map_points(nodes), transform.map_points(nodes), atol=1e-3)

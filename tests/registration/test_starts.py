@@ -12,6 +12,7 @@ import regqa as api
 from regqa.core.boxes import Boxes
 from regqa.core.image import Grid, Image, apply_matrix, box_corners, scale_and_shift
 from regqa.core.turns import CUBE_TURNS, degrees_of, laid_along_axes
+from regqa.registration.linear import organ_turn
 from tests.commands import regqa
 from tests.phantoms import SAMPLES, make_cohort, make_head, mean_overlap, nifti, rotation, save, voxels_of
 
@@ -116,3 +117,13 @@ def test_one_scans_organs_place_a_part_of_the_body_in_another_contrast():
 def test_a_scan_in_other_units_ends_quickly_and_matches_badly(scale):
     scans = [nifti(make_head(seed)[0], scale_and_shift(size)) for seed, size in enumerate([1, scale])]
     assert api.register(*scans).similarity < 0.5
+
+
+def test_spines_that_curve_to_either_side_are_not_taken_for_a_turn():
+    def vertebrae(side):
+        centres = np.column_stack([side * np.array([0, 8, 12, 8, 0]), np.zeros(5), np.arange(5) * 40])
+        return Boxes(tuple("abcde"), centres.repeat(2, axis=1) + [-15, 15] * 3, np.ones((5, 6)), np.ones(5))
+
+    grid = Grid((9, 9, 9), np.eye(4))
+    assert organ_turn((vertebrae(1), vertebrae(-1)), grid, grid) is None
+    assert organ_turn((vertebrae(1), vertebrae(1).turned(CUBE_TURNS[5])), grid, grid) == pytest.approx(CUBE_TURNS[5])
