@@ -130,3 +130,9 @@ def test_a_bad_argument_raises_regqas_own_error(finished, cause):
     with contextlib.chdir(finished), pytest.raises(regqa.RegqaError, match=cause):
         MISTAKES[cause]()
     assert not list(finished.glob("new*"))
+
+
+def test_an_oblique_header_gives_one_result_whichever_library_reads_it(tmp_path):
+    paths = [save(tmp_path / f"{seed}.nii", make_head(seed)[0], orientation="oblique") for seed in (0, 1)]
+    ours, theirs = regqa.register(*paths), regqa.register(*map(sitk.ReadImage, paths))
+    assert np.array_equal(ours.transform.field, theirs.transform.field)

@@ -15,6 +15,8 @@ from numpy.typing import ArrayLike
 
 # Not quite a half: round extents are common, and would sit on a tie that the rounding in a header could tip.
 _ROUNDING_OFFSET = 0.5137
+_OFF_THE_POWERS_OF_TWO = 1.3  # for the same reason: voxels of 1 and 2 mm are common
+_STEADY_STEPS = 2.0 ** np.array([-14, -14, -14, -6])  # in voxels, for the axes and for the origin
 IDENTITY = np.eye(4)  # making one takes longer than a product of two
 IDENTITY.flags.writeable = False
 HEADER_ROUNDING = 0.25  # voxels by which two headers of one grid may differ at a corner
@@ -122,6 +124,15 @@ class Grid:
         """One point at the centre of each block of 2×2×2 voxels."""
         wide = np.array(self.shape) > 1
         return Grid(tuple((size + 1) // 2 for size in self.shape), self.affine @ scale_and_shift(1 + wide, wide / 2))
+
+    def steadied(self) -> Grid:
+        """An oblique grid without its last digits, which libraries read differently from one header."""
+        if np.count_nonzero(self.affine[:3, :3]) == 3:
+            return self
+        voxel = 2.0 ** np.floor(np.log2(self.mean_spacing * _OFF_THE_POWERS_OF_TWO))
+        steps, affine = voxel * _STEADY_STEPS, self.affine.copy()
+        affine[:3] = np.rint(affine[:3] / steps) * steps
+        return Grid(self.shape, affine)
 
     def matches(self, other: Grid) -> bool:
         """Whether two grids differ by no more than the rounding of a header."""

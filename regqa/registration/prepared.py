@@ -8,6 +8,7 @@ import numpy as np
 
 from regqa.core.boxes import Boxes
 from regqa.core.errors import RegqaError
+from regqa.core.image import Image
 from regqa.core.transform import MATRIX_DECIMALS, Transform
 from regqa.core.turns import as_matrix
 from regqa.io.inputs import InputScan
@@ -41,9 +42,10 @@ class PreparedScan:
 
 def prepare(scan: InputScan, organs: ForestFile | Boxes | str) -> PreparedScan:
     """`organs` is a forest to find them with, their boxes, or the reason to go without."""
-    image = scan.image if scan.mask is None else filled_outside(scan.image, scan.mask)
+    whole = Image(scan.image.voxels, scan.image.grid.steadied())
+    image = whole if scan.mask is None else filled_outside(whole, scan.mask)
     if isinstance(organs, ForestFile):
-        seen = image if scan.mask is None or scan.mask.mean() > _HOLES_ONLY else scan.image
+        seen = image if scan.mask is None or scan.mask.mean() > _HOLES_ONLY else whole
         try:
             organs = why_not_hounsfield(seen) or find_organs(seen, organs.forest)
         except NoOrgans as reason:
