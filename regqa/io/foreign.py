@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -57,7 +57,8 @@ class Listing:
         with errors_naming(scan):
             return niftyreg.space_of(storage) if self.is_niftyreg else itk_images.space_of(scan, storage)
 
-    def read(self) -> Foreign:
+    def read(self, spaces: Sequence[ItkSpace] = ()) -> Foreign:
+        """`spaces` are the fixed and the moving scan's, from `space_of`. Not every tool's files need them."""
         if self.tool == "elastix":
             grid, ndim = elastix.fixed_grid(self.paths[-1])
             return Foreign(ndim, partial(elastix.read, self.paths, ndim=ndim), grid, None, is_one_step=True)

@@ -102,7 +102,7 @@ def _import_one(work: _Import, entry: Entry) -> None:
         Side(name, listing.space_of(work.images[name], scan.storage), scan.pyramid)
         for name, scan in zip(names, scans, strict=True)
     ]
-    foreign = listing.read()
+    foreign = listing.read([side.space for side in sides])
     with errors_naming(listing.paths[-1]):
         if foreign.ndim < fixed.storage.grid.ndim:
             raise ValueError("is a 2D transform, but the scans are 3D")
