@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
+import nibabel as nib
 import numpy as np
 import SimpleITK as sitk
 
@@ -16,6 +17,8 @@ from regqa.io.images import errors_naming, stem
 from regqa.io.itk_images import itk_failure
 from regqa.io.itk_space import itk_geometry, itk_grid
 from regqa.io.storage import RAS_TO_LPS, Storage
+
+FSL_INTENTS = (2006, 2007, 2008, 2009)  # FNIRT's field, and its cubic, cosine and quadratic coefficients
 
 
 @contextmanager
@@ -70,34 +73,45 @@ def read_field(path: Path) -> sitk.Image:
         return sitk.Cast(field, sitk.sitkVectorFloat64)
 
 
-def _read_nifti_field(path: Path) -> sitk.Image:
+def read_vectors(path: Path) -> tuple[nib.Nifti1Header, np.ndarray]:
+    """A NIfTI file as it is stored, with any number of values a voxel."""
     with nifti.open_nifti(path) as stream:
         header = nifti.read_header(stream)
-        shape = header.get_data_shape()
-        Storage(shape[:3], np.eye(4))
-        vectors = nifti.read_voxels(stream, header)  # ITK would fill a file that is cut off with zeros
+        Storage(header.get_data_shape()[:3], np.eye(4))
+        return header, nifti.read_voxels(stream, header)
+
+
+def _read_nifti_field(path: Path) -> sitk.Image:
+    header, vectors = read_vectors(path)  # ITK would fill a file that is cut off with zeros
+    shape = vectors.shape
+    if header["intent_code"] in FSL_INTENTS:
+        raise ValueError("is one of FSL's warps; import it under the tool fsl")
     if niftyreg.is_transform(header):
-        return _field_image(*niftyreg.displacements(header, vectors))
+        return field_image(*niftyreg.displacements(header, vectors))
     if shape[3:] == (1, 3) and header["intent_code"] == nifti.VECTOR_INTENT:
         storage = Storage(shape[:3], nifti.affine_in_millimetres(header))
         if shape[2] == 1 or storage.is_sheared:  # ITK would drop the third axis, or the shear
-            return _field_image(vectors[:, :, :, 0], storage.full_affine)
+            return field_image(vectors[:, :, :, 0], storage.full_affine)
     del vectors
     return sitk.ReadImage(str(path))
 
 
-def _field_image(vectors: np.ndarray, affine: np.ndarray) -> sitk.Image:
+def field_image(vectors: np.ndarray, affine: np.ndarray) -> sitk.Image:
     """From LPS vectors of shape (X, Y, Z, 2 or 3), and their affine to RAS."""
     ndim = vectors.shape[-1]
-    order = [0, 1, 2] if ndim == 3 else [2, 0, 1]
-    placed = Grid(tuple(vectors.shape[axis] for axis in order), (RAS_TO_LPS @ affine)[:, [*order, 3]])
-    size, origin, spacing, direction = itk_geometry(placed, ndim)
+    size, origin, spacing, direction = itk_geometry(among_itk_points(vectors.shape, affine, ndim), ndim)
     last_axis_first = vectors.transpose(2, 1, 0, 3).reshape(*size[::-1], ndim)
     field = sitk.GetImageFromArray(last_axis_first.astype(float), isVector=True)
     field.SetOrigin(origin)
     field.SetSpacing(spacing)
     field.SetDirection(direction.ravel())
     return field
+
+
+def among_itk_points(shape: tuple[int, ...], affine: np.ndarray, ndim: int) -> Grid:
+    """The grid of a file with that affine to RAS. In 2D, its third axis is the empty one."""
+    order = [0, 1, 2] if ndim == 3 else [2, 0, 1]
+    return Grid(tuple(shape[axis] for axis in order), (RAS_TO_LPS @ affine)[:, [*order, 3]])
 
 
 def grid_of_field(step: sitk.Transform) -> Grid | None:
@@ -120,5 +134,9 @@ def matrix_of(path: PathLike, linear: sitk.Transform) -> np.ndarray:
 
 
 def inverse_of(path: Path, linear: sitk.Transform) -> sitk.Transform:
-    ndim, inverse = linear.GetDimension(), np.linalg.inv(matrix_of(path, linear))
-    return sitk.AffineTransform(inverse[:ndim, :ndim].ravel(), inverse[:ndim, 3])
+    return affine_transform(np.linalg.inv(matrix_of(path, linear)), linear.GetDimension())
+
+
+def affine_transform(matrix: np.ndarray, ndim: int = 3) -> sitk.Transform:
+    """The reverse of `matrix_of`."""
+    return sitk.AffineTransform(matrix[:ndim, :ndim].ravel(), matrix[:ndim, 3])

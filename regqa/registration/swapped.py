@@ -41,7 +41,7 @@ class _Fit:
 def check_direction(foreign: Foreign, fixed: Side, moving: Side) -> None:
     """Raise a `ValueError` if the files or the images show that it is no registration of `moving` onto `fixed`."""
     fixed_grid, moving_grid = (side.space.placed(foreign.ndim) for side in (fixed, moving))
-    forwards, backwards = _fit(foreign, fixed, moving), _fit(foreign, moving, fixed)
+    forwards, backwards = _fit(foreign, fixed, moving), _fit(foreign.swapped or foreign, moving, fixed)
     first, last = foreign.first_grid, foreign.last_grid
     swapped = "so moving and fixed seem to be swapped"
     swapped_or_inverse = f"{swapped}, or it is an inverse and not listed as one"
