@@ -22,6 +22,7 @@ _SAME_BODY_GAIN = 1.5  # the factor by which MI must rise when the organs let go
 _SAME_BODY = 0.8  # nats of MI that two people's torsos do not reach
 _BODIES_DIFFER = 10.0  # mm by which a face strays between people, however well it is found
 _RIVAL_BATCH, _RIVAL_SHARE, _RIVAL_DEGREES = 2048, 0.75, 25.0
+_CAME_ROUND = 10.0  # degrees from a turn that the headers deny; a descent from the headers may stop short of it
 _ORGANS_FOR_A_TURN = 4
 _PEOPLE_DIFFER = 0.25  # the distance between two bodies' organs, against their spread, that needs no turn to explain it
 _CLEARLY_TURNED = 0.6  # the distance between the organs' centres that the turn leaves, against the headers'
@@ -58,7 +59,7 @@ def has_turned_rival(energy: Energy, level: int, matrix: np.ndarray) -> bool:
     rivals = [
         landing @ as_matrix(turn) @ scale_and_shift(shift=-pivot)
         for turn in between_grids(turns, *grids)
-        if degrees_of(turn.T @ matrix[:3, :3]) > _RIVAL_DEGREES
+        if degrees_of(turn.T @ matrix[:3, :3]) > (_RIVAL_DEGREES if degrees_of(turn) < _RIVAL_DEGREES else _CAME_ROUND)
     ]
     own, *others = (-total_energy([energy.information(level)], each, _RIVAL_BATCH) for each in [centred, *rivals])
     return max(others) > _RIVAL_SHARE * own
