@@ -9,12 +9,15 @@ from typing import Any
 __version__ = "0.2.0.dev0"
 
 _NAMES_BY_MODULE = {
+    "core.assessment": ("Assessment",),
     "core.errors": ("RegqaError",),
     "execution.shards": ("Shard",),
     "execution.slurm": ("Slurm",),
     "pipeline.all_pairs": ("PairSettings", "PairsFailed", "register_all_pairs"),
+    "pipeline.assessment": ("assess",),
     "pipeline.chain": ("run",),
     "pipeline.compose": ("compose_loops",),
+    "pipeline.errors": ("estimate_error",),
     "pipeline.estimate": ("estimate_dice", "select_atlas"),
     "pipeline.evaluation": ("evaluate",),
     "pipeline.importing": ("import_transforms",),

@@ -1,12 +1,15 @@
 # What editors and type checkers see of the names that __init__.py imports on first use.
+from regqa.core.assessment import Assessment as Assessment
 from regqa.core.errors import RegqaError as RegqaError
 from regqa.execution.shards import Shard as Shard
 from regqa.execution.slurm import Slurm as Slurm
 from regqa.pipeline.all_pairs import PairSettings as PairSettings
 from regqa.pipeline.all_pairs import PairsFailed as PairsFailed
 from regqa.pipeline.all_pairs import register_all_pairs as register_all_pairs
+from regqa.pipeline.assessment import assess as assess
 from regqa.pipeline.chain import run as run
 from regqa.pipeline.compose import compose_loops as compose_loops
+from regqa.pipeline.errors import estimate_error as estimate_error
 from regqa.pipeline.estimate import estimate_dice as estimate_dice
 from regqa.pipeline.estimate import select_atlas as select_atlas
 from regqa.pipeline.evaluation import evaluate as evaluate

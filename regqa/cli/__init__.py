@@ -52,7 +52,7 @@ def cli(quiet: bool) -> None:
     """Medical image registration that knows when it has failed.
 
     Start with "regqa run COHORT -o OUT". A COHORT is a CSV with the columns id, image and labels, or a folder with
-    images/ and labels/. Scans with labels are the atlases.
+    images/ and labels/. Scans with labels, if there are any, are the atlases.
     """
     log = logging.getLogger("regqa")
     log.handlers = [_Lines()]
@@ -68,8 +68,10 @@ for command in (
     scans.crop,
     scans.register_linear,
     scans.register,
+    scans.assess,
     cohorts.register_all_pairs,
     cohorts.import_transforms,
+    quality.estimate_error,
     quality.compose_loops,
     quality.estimate_dice,
     quality.select_atlas,

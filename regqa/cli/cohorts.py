@@ -1,5 +1,6 @@
 """Subcommands that check and register a cohort."""
 
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,10 @@ from regqa.cli import cluster, options
 @click.command()
 @options.cohort
 @options.output("The folder for all results.", "DIR")
+@options.template
+@options.template_labels
+@options.transforms
+@options.tool
 @options.forest
 @options.boxes
 @options.linear
@@ -19,29 +24,21 @@ from regqa.cli import cluster, options
 @options.partners
 @options.jobs
 @options.dry_run
+@options.strict
 @cluster.options
-def run(
-    cohort: Path,
-    output: Path,
-    forest: Path | None,
-    boxes: Path | None,
-    linear: Path | None,
-    forget: tuple[str, ...],
-    atlases: options.Names,
-    partners: Any,
-    jobs: int | None,
-    dry_run: bool,
-    **scheduler: Any,
-) -> None:
+def run(cohort: Path, output: Path, jobs: int | None, dry_run: bool, strict: bool, **given: Any) -> None:
     """Go from a cohort to its report.
 
     Run it again to carry on after a stop or a change: only what is missing or stale is redone.
     """
     from regqa.pipeline.all_pairs import PairSettings
     from regqa.pipeline.chain import run
+    from regqa.study.scan_tables import read_scan_verdicts
 
-    settings = PairSettings(forest, boxes, linear, partners, atlases, forget)
-    run(cohort, output, settings, jobs, cluster.chosen(**scheduler), dry_run)
+    settings = PairSettings(**{setting.name: given.pop(setting.name) for setting in fields(PairSettings)})
+    layout = run(cohort, output, settings, jobs, cluster.chosen(**given), dry_run)
+    if not dry_run:
+        options.exit_if_failed(read_scan_verdicts(layout.scans).values(), strict)
 
 
 @click.command()
@@ -57,15 +54,16 @@ def check(**settings: Any) -> None:
     labels = ", ".join(
         f"{value} ({names[value]})" if value in names else str(value) for value in survey.labels.tolist()
     )
-    click.echo(
-        f"{len(survey.facts)} scans in {survey.facts[0].ndim}D, {len(survey.cohort.atlases)} of them atlases, "
-        f"with labels {labels}. No problems found."
-    )
+    labelled = f"{len(survey.cohort.atlases)} of them atlases, with labels {labels}" if labels else "with no labels"
+    click.echo(f"{len(survey.facts)} scans in {survey.facts[0].ndim}D, {labelled}. No problems found.")
 
 
 @click.command("register-all-pairs")
 @options.cohort
 @options.output("The folder of pair files.", "DIR")
+@options.template
+@options.transforms
+@options.tool
 @options.forest
 @options.boxes
 @options.linear
@@ -89,13 +87,14 @@ def register_all_pairs(
 @options.cohort
 @options.path_argument("table")
 @options.output("The folder of pair files.", "DIR")
+@options.tool
 @options.atlases
 @options.jobs
 def import_transforms(output: Path, **settings: Any) -> None:
     """Bring in other tools' registrations.
 
-    They may come from ANTs, greedy, elastix or ITK. TABLE has the columns moving, fixed, tool and files. Put a
-    semicolon between a pair's files, or give them the columns file1, file2 and so on.
+    TABLE has the columns moving, fixed, tool and files. Put a semicolon between a pair's files, or give them the
+    columns file1, file2 and so on.
     """
     from regqa.pipeline.importing import import_transforms
 

@@ -1,13 +1,13 @@
 """Arguments and options that several subcommands share."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from regqa.core.choices import Correction
+from regqa.core.choices import Forgotten, Verdict
 
 PATH = click.Path(path_type=Path, readable=False)  # the library says what is wrong with a file, in one line
 Names = list[str] | None
@@ -55,10 +55,23 @@ boxes = path_option("--boxes", "Use the boxes in DIR/<id>.csv where there are an
 linear = path_option("--linear", "Use the transforms in DIR/<moving id>/<fixed id>.tfm where there are any.", "DIR")
 forget = click.option(
     "--forget",
-    type=click.Choice(Correction.names()),
+    type=click.Choice(Forgotten.names()),
     multiple=True,
-    help="Go back to the default for this. A study remembers its --forest, --boxes and --linear until then.",
+    help="Go back to the default for this. A study remembers each of these options until then.",
 )
+template = path_option("--template", "Register every scan to this one, plus a few pairs that close loops.", "IMAGE")
+template_labels = path_option("--template-labels", "The template's label map, to carry to every scan.")
+transforms = click.option(
+    "--transforms",
+    metavar="TABLE|PATTERN",
+    help="Judge your own registrations. With --template, a pattern such as 'ants/{id}_Composite.h5' will do.",
+)
+tool = click.option(
+    "--tool",
+    metavar="NAME",
+    help="ants, greedy, elastix, itk, fsl, freesurfer or niftyreg.  [default: as the files show]",
+)
+strict = click.option("--strict", is_flag=True, help="Exit with status 3 if a verdict is failed.")
 fixed_mask = path_option("--fixed-mask", "Only the fixed scan's voxels inside this mask count.")
 moving_mask = path_option("--moving-mask", "Only the moving scan's voxels inside this mask count.")
 warped = path_option("--warped", "Also write the moving image on the fixed image's grid.")
@@ -71,6 +84,12 @@ partners = click.option(
     "--partners",
     metavar="K",
     callback=_parse_partners,
-    help="Pair each target with the atlases and only K other targets.  [default: all up to 100 scans, then 4]",
+    help="Pair each target with the atlases and only K other targets.  "
+    "[default: all up to 100 scans, then 4; 6 with no atlas; 2 with a template]",
 )
 dry_run = click.option("--dry-run", is_flag=True, help="Check the cohort, say what the work would cost, and stop.")
+
+
+def exit_if_failed(verdicts: Iterable[Verdict], strict: bool) -> None:
+    if strict and Verdict.FAILED in verdicts:
+        click.get_current_context().exit(3)

@@ -9,6 +9,21 @@ from regqa.cli import options
 from regqa.core.choices import Fusion, Method
 
 
+@click.command("estimate-error")
+@options.cohort
+@options.pairs
+@options.output("The table of verdicts.")
+@options.path_option("--maps", "Also write each pair's error in mm, as DIR/<moving id>/<fixed id>.nii.gz.", "DIR")
+@options.atlases
+@options.jobs
+@options.strict
+def estimate_error(strict: bool, **settings: Any) -> None:
+    """Judge every registration, with no labels."""
+    from regqa.pipeline.errors import estimate_error
+
+    options.exit_if_failed([each.verdict for each in estimate_error(**settings).values()], strict)
+
+
 @click.command("compose-loops")
 @options.cohort
 @options.pairs
@@ -81,7 +96,7 @@ def segment(**settings: Any) -> None:
 def report(**settings: Any) -> None:
     """Show what needs a look, as one HTML file.
 
-    FOLDER holds pairs/, loops.npz, dice.csv and segmentations/, as run leaves them.
+    FOLDER is laid out as run leaves it.
     """
     from regqa.pipeline.reporting import report
 

@@ -2,12 +2,16 @@
 
 import math
 import re
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from regqa.cli import options
 from regqa.core.choices import Model, Optimizer
+
+if TYPE_CHECKING:
+    from regqa.core.assessment import Assessment
 
 
 def _parse_names(_context: click.Context, _option: click.Parameter, text: str | None) -> dict[int, str]:
@@ -95,11 +99,12 @@ def crop(**settings: Any) -> None:
 @options.moving_mask
 @options.warped
 @options.jobs
-def register_linear(no_organs: bool, **settings: Any) -> None:
+@options.strict
+def register_linear(no_organs: bool, strict: bool, **settings: Any) -> None:
     """Align two scans, guided by organs in torso CT."""
     from regqa.pipeline.single import register_linear
 
-    register_linear(use_organs=not no_organs, **settings)
+    register_linear(use_organs=not no_organs, on_verdict=partial(_announce, strict=strict), **settings)
 
 
 @click.command()
@@ -112,8 +117,37 @@ def register_linear(no_organs: bool, **settings: Any) -> None:
 @options.moving_mask
 @options.warped
 @options.jobs
-def register(**settings: Any) -> None:
+@options.strict
+def register(strict: bool, **settings: Any) -> None:
     """Register two scans, linearly and then deformably."""
     from regqa.pipeline.single import register
 
-    register(**settings)
+    _announce(register(**settings).assess(), strict)
+
+
+@click.command()
+@options.path_argument("fixed")
+@options.path_argument("moving")
+@click.argument("transform", nargs=-1, required=True)
+@click.option("-o", "--output", type=options.PATH, metavar="FILE", help="The verdict, as a table of one row.")
+@options.tool
+@click.option("--map", "error_map", type=options.PATH, metavar="FILE", help="The error in mm, on the fixed grid.")
+@options.path_option("--plot", "Edges, a checkerboard and the error, as PNG, PDF or SVG.")
+@options.forest
+@options.fixed_mask
+@options.moving_mask
+@options.jobs
+@options.strict
+def assess(strict: bool, **settings: Any) -> None:
+    """Judge one registration, whoever made it.
+
+    TRANSFORM is a pair file, or another tool's files as that tool takes them.
+    """
+    from regqa.pipeline.assessment import assess
+
+    _announce(assess(**settings), strict)
+
+
+def _announce(assessment: "Assessment", strict: bool) -> None:
+    click.echo(assessment)
+    options.exit_if_failed([assessment.verdict], strict)

@@ -51,12 +51,34 @@ class Space(Choice):
     MOVING = "moving"
 
 
+class Verdict(Choice):
+    """From best to worst."""
+
+    GOOD = "good"
+    CHECK = "check"
+    FAILED = "failed"
+
+    @property
+    def severity(self) -> int:
+        return list(Verdict).index(self)
+
+
 class Correction(Choice):
     """What a study can be given in place of its automatic defaults."""
 
     FOREST = "forest"
     BOXES = "boxes"
     LINEAR = "linear"
+
+
+class Forgotten(Choice):
+    """What a study remembers until it is told otherwise."""
+
+    FOREST = "forest"
+    BOXES = "boxes"
+    LINEAR = "linear"
+    TEMPLATE = "template"
+    TRANSFORMS = "transforms"
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:

@@ -44,6 +44,10 @@ class Transform:
     def inverse(self) -> Inverse:
         return Inverse(self)
 
+    @property
+    def is_linear(self) -> bool:
+        return max(self.control.shape) <= 2
+
     def halved(self) -> Transform:
         control = self.control.halved()
         return Transform(self.linear, control, composed(self, control))
@@ -88,11 +92,12 @@ class Inverse:
 PointMap = Transform | Inverse
 
 
-def fit_matrix(points: np.ndarray, landed: np.ndarray) -> np.ndarray:
+def fit_matrix(points: np.ndarray, landed: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """The affine map that best takes points to where they land. Across a plane of points it stretches nothing."""
-    start, end = points.mean(axis=0), landed.mean(axis=0)
-    matrix = np.eye(4)
-    matrix[:3, :3] += np.linalg.lstsq(points - start, landed - end - (points - start), rcond=1e-6)[0].T
+    start, end = np.average(points, 0, weights), np.average(landed, 0, weights)
+    roots, matrix = 1 if weights is None else np.sqrt(weights)[:, None], np.eye(4)
+    before, after = (points - start) * roots, (landed - end) * roots
+    matrix[:3, :3] += np.linalg.lstsq(before, after - before, rcond=1e-6)[0].T
     matrix[:3, 3] = end - matrix[:3, :3] @ start
     return matrix
 

@@ -12,13 +12,17 @@ from pathlib import Path
 
 from regqa.core import limits
 from regqa.core.errors import RegqaError
+from regqa.core.messages import log
 from regqa.io.files import PathLike, protect_inputs, read_text
-from regqa.io.images import stem
-from regqa.io.tables import read_table
+from regqa.io.images import SUFFIXES, stem
+from regqa.io.tables import Row, read_table
 
 PLAN_NAME = "plan.json"  # lies in the pairs folder beside the scans' folders, so no id may take it
+TEMPLATE = "template"  # its id
 _IMAGE_FOLDERS, _LABEL_FOLDERS = ["images", "imagestr", "imagests"], ["labels", "labelstr"]
 _OTHER_FORMATS = re.compile(r"\.(mhd|nhdr|hdr|mgz|mgh|mnc|dcm|png|jpe?g|tiff?|npy|npz|h5|zip|nii\.\w+)$", re.IGNORECASE)
+_LIKE_LABELS = re.compile(r"lab[el]|lbl|lable|seg|mask|annot|truth|contour|atlas|(^|_)(gt|rois?)($|_)", re.IGNORECASE)
+_COLUMNS = {"id", "image", "labels", "label", "registration_mask"}
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class Cohort:
     label_names: dict[int, str] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     withheld: list[Path] = field(default_factory=list)  # label maps that no stage reads, and none may overwrite
+    like_labels: list[str] = field(default_factory=list)  # the columns or folders that were not read, but look it
+    has_template: bool = False  # as its first scan
 
     @cached_property
     def ids(self) -> list[str]:
@@ -53,6 +59,9 @@ class Cohort:
     @cached_property
     def atlases(self) -> list[int]:
         return [index for index, scan in enumerate(self.scans) if scan.labels]
+
+    def scan(self, name: str) -> Scan:
+        return self.scans[self.places[name]]
 
     def label_name(self, label: int) -> str:
         return self.label_names.get(label, "")
@@ -96,6 +105,30 @@ class Cohort:
         scans = [scan if scan.id in atlases else replace(scan, labels=None) for scan in self.scans]
         withheld = [scan.labels for scan in self.scans if scan.labels and scan.id not in atlases]
         return replace(self, scans=scans, problems=self.problems + problems, withheld=self.withheld + withheld)
+
+    def with_template(self, image: Path) -> Cohort:
+        """Put it first, and forget all labels."""
+        bare = self.with_atlases([])
+        scans = [scan for scan in bare.scans if scan.id != TEMPLATE or scan.image.resolve() != image.resolve()]
+        problems = [
+            f"{self.path}: the id {scan.id!r} is kept for the template"
+            for scan in scans
+            if scan.id.casefold() == TEMPLATE
+        ]
+        scans.insert(0, Scan(TEMPLATE, image, None))
+        return replace(bare, scans=scans, problems=bare.problems + problems, has_template=True)
+
+    def report_if_unlabelled(self) -> None:
+        """A mistyped header would pass for a cohort without labels."""
+        if self.atlases or self.has_template:
+            return
+        outcome = f"{self.path}: no labels were found, so registrations are judged but nothing is segmented"
+        if not self.like_labels:
+            log.info("%s", outcome)
+        else:
+            kind = "folder" if self.path.is_dir() else "column"
+            names = " or ".join(map(repr, self.like_labels))
+            log.warning("%s; if the %s %s holds labels, name it labels", outcome, kind, names)
 
 
 def read_cohort(path: PathLike) -> Cohort:
@@ -151,6 +184,7 @@ def _read_listing(path: Path) -> Cohort:
     cohort = Cohort(path, [], _label_names(path.with_name("dataset.json")))
     for row in read_table(path, ("id", "image")):
         optional = row["labels" if "labels" in row.columns else "label"], row["registration_mask"]
+        cohort.like_labels.extend(name for name in _columns_like_labels(row) if name not in cohort.like_labels)
         labels, mask = (relative_to_table(path, cell) if cell else None for cell in optional)
         try:
             cohort.scans.append(Scan(row.text("id"), relative_to_table(path, row.text("image")), labels, mask))
@@ -159,6 +193,15 @@ def _read_listing(path: Path) -> Cohort:
         if len(cohort.scans) > limits.SCANS:
             break
     return cohort
+
+
+def _columns_like_labels(row: Row) -> list[str]:
+    """By their names, or because they name an image file."""
+    return [
+        typed
+        for typed, column, cell in zip(row.header, row.columns, row.values, strict=False)
+        if column not in _COLUMNS and cell and (_LIKE_LABELS.search(column) or cell.lower().endswith(SUFFIXES))
+    ]
 
 
 def _read_folder(root: Path) -> Cohort:
@@ -181,9 +224,11 @@ def _read_folder(root: Path) -> Cohort:
         elif by_name.setdefault(name.casefold(), path) != path:
             problems.append(f"{path}: is a second label map for {name!r}")
     scans = [Scan(name, path, by_name.get(name.casefold())) for name, path in sorted(images)]
-    return Cohort(
-        root, scans, _label_names(root / "dataset.json"), problems, [path for _, path in named_files("labelsts")]
-    )
+    withheld = [path for _, path in named_files("labelsts")]
+    like_labels = [
+        folder.name for name, folder in folders.items() if _LIKE_LABELS.search(name) and not name.startswith("labels")
+    ]
+    return Cohort(root, scans, _label_names(root / "dataset.json"), problems, withheld, like_labels)
 
 
 def _any_stem(path: Path) -> str | None:
@@ -210,6 +255,12 @@ def _read_totalsegmentator(root: Path, folders: list[Path]) -> Cohort:
     if not scans:
         raise RegqaError(f"{root}: is not a cohort: it has no scans in images/, imagesTr/ or <id>/ct.nii.gz")
     return Cohort(root, scans)
+
+
+def label_names_beside(label_map: Path) -> dict[int, str]:
+    """From a dataset.json in its folder, or in the one above if that is a cohort's folder of labels."""
+    folder = label_map.parent
+    return _label_names((folder.parent if folder.name.casefold() in _LABEL_FOLDERS else folder) / "dataset.json")
 
 
 def _label_names(path: Path) -> dict[int, str]:

@@ -18,7 +18,6 @@ from regqa.io.itk_files import grid_of_field
 from regqa.io.itk_space import ItkSpace, are_one_grid
 from regqa.io.listing import Listed, Locate, chain, in_registration_order
 from regqa.io.storage import Storage
-from regqa.io.tool_guess import guess_tool as guess_tool
 
 TOOLS: dict[str, Callable[[list[str], Locate], list[Listed]]] = {
     "ants": ants.parse,

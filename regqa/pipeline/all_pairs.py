@@ -10,17 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from regqa.core.arguments import check_argument, checked
-from regqa.core.choices import Correction
+from regqa.core.choices import Correction, Forgotten
 from regqa.core.errors import RegqaError
 from regqa.core.messages import log, some_of
 from regqa.core.turns import LARGE_TURN, WRONG_HEADER, degrees_of
 from regqa.execution.shards import Shard
 from regqa.execution.slurm import Slurm, finish_in_arrays
 from regqa.execution.workers import Failure, Workers
-from regqa.io.cohorts import PLAN_NAME, read_cohort
+from regqa.io.cohorts import PLAN_NAME
 from regqa.io.files import PathLike, sweep_partial
 from regqa.io.pairs import write_pair
-from regqa.registration.prepared import register_pair
 from regqa.study.corrections import RECORD_NAME, Corrections
 from regqa.study.forecast import describe_work, pair_seconds
 from regqa.study.layout import Layout
@@ -33,7 +32,8 @@ from regqa.study.plan import (
     holds_imports,
 )
 from regqa.study.recovery import recover_corrections
-from regqa.study.survey import survey_scans
+from regqa.study.survey import Survey, survey_scans
+from regqa.study.template import Template, study_cohort
 from regqa.study.warm_up import warm_up
 
 
@@ -56,7 +56,11 @@ class PairSettings:
     linear: PathLike | None = None  # a folder of <moving id>/<fixed id>.tfm
     partners: Partners = None
     atlases: Collection[str] | None = None
-    forget: Collection[str] = ()  # of "forest", "boxes" and "linear", which the pairs folder otherwise remembers
+    forget: Collection[str] = ()  # names of these settings, which the pairs folder otherwise remembers
+    template: PathLike | None = None
+    template_labels: PathLike | None = None
+    transforms: PathLike | None = None  # the user's own, to the template: a table, or a pattern with {id}
+    tool: str | None = None  # that made them
 
     def __post_init__(self) -> None:
         for setting in fields(self):
@@ -134,12 +138,15 @@ def _plan(cohort: PathLike, pairs: PathLike, settings: PairSettings, workers: Wo
     earlier = Plan.find(path := Path(pairs))
     if holds_imports(path):
         raise RegqaError(f"{pairs}: holds imported registrations, which this would overwrite; choose another folder")
-    listing = read_cohort(cohort).with_atlases(settings.atlases)
+    forgotten = [Forgotten(kind) for kind in settings.forget]
+    template = _template(Template.find(path), settings, forgotten)
+    listing = study_cohort(cohort, settings.atlases, template)
     listing.protect([path / PLAN_NAME])
-    moving_of = choose_pairs(listing, settings.partners)  # first, so that too many are refused at once
+    listing.report_if_unlabelled()
+    choose_pairs(listing, settings.partners)  # so that too many are refused at once
     survey = survey_scans(listing, workers, pairs)
     given = {kind: getattr(settings, kind) for kind in Correction if getattr(settings, kind)}
-    forget = [Correction(kind) for kind in settings.forget]
+    forget = [Correction(kind) for kind in forgotten if kind in Correction.names()]
     if earlier and not (path / RECORD_NAME).exists():
         remembered = recover_corrections(PairFolder(path, earlier), [*given, *forget])
     else:
@@ -148,7 +155,28 @@ def _plan(cohort: PathLike, pairs: PathLike, settings: PairSettings, workers: Wo
     corrections = remembered.updated(given, forget, images, survey.facts[0].ndim)
     if in_use := corrections.describe():
         log.info("This study uses %s", in_use)
-    return PairWork.of(survey, path, moving_of, corrections)
+    if template:
+        _check_template(template, survey)
+    return PairWork.of(survey, path, choose_pairs(survey.cohort, settings.partners), corrections, template)
+
+
+def _template(earlier: Template | None, settings: PairSettings, forgotten: list[Forgotten]) -> Template | None:
+    if earlier and Forgotten.TRANSFORMS in forgotten:
+        earlier = Template(earlier.image, earlier.labels)
+    given = settings.template, settings.template_labels, settings.transforms, settings.tool
+    return Template.chosen(None if Forgotten.TEMPLATE in forgotten else earlier, *given)
+
+
+def _check_template(template: Template, survey: Survey) -> None:
+    if template.labels:
+        template.read_labels()
+    log.info(
+        "This study %s the template %s, and reads none of the cohort's own labels",
+        f"checks the registrations {template.transforms} to" if template.transforms else "is against",
+        template.image,
+    )
+    for scan in survey.twins:
+        log.info("%s is the template itself, so it is left out", scan.id)
 
 
 def _register(work: PairWork, pending: list[PairIds], workers: Workers, shard: Shard) -> list[str]:
@@ -200,13 +228,7 @@ def _prepare(work: PairWork, name: str) -> str:
 
 
 def _register_one(work: PairWork, pair: PairIds) -> tuple[str, float]:
-    moving, fixed = pair
-    result = register_pair(
-        work.prepared(fixed),
-        work.prepared(moving),
-        work.folder.plan.fingerprint(*pair),
-        work.corrections.linear.get("/".join(pair)),
-    )
+    result = work.make(*pair)
     write_pair(work.folder.file(*pair), result)
     work.folder.clear_failure(*pair)
     return result.note, degrees_of(result.transform.linear)

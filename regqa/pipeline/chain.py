@@ -14,13 +14,19 @@ from regqa.io.cohorts import read_cohort
 from regqa.io.files import PathLike
 from regqa.pipeline.all_pairs import PairSettings, PairsFailed, register_all_pairs, register_on_slurm
 from regqa.pipeline.compose import compose_loops, compose_on_slurm
+from regqa.pipeline.errors import count_verdicts, estimate_error
 from regqa.pipeline.estimate import estimate_dice, select_atlas
 from regqa.pipeline.reporting import report
 from regqa.pipeline.segmentation import segment
 from regqa.pipeline.status import status
+from regqa.pipeline.template import carry_template_labels, judge_against_template
 from regqa.study.finished import unless_unchanged
 from regqa.study.layout import Layout
+from regqa.study.pair_folder import CohortPairs
 from regqa.study.plan import holds_imports
+from regqa.study.scan_tables import read_scan_verdicts
+from regqa.study.survey import Survey, survey_cohort
+from regqa.study.template import Template
 
 
 @checked
@@ -38,19 +44,30 @@ def run(
     Each of the `settings` may also be given by its name, as in `partners=4`.
     """
     layout, settings, failure = Layout(Path(output)), settings.changed(options), None
-    read_cohort(cohort).protect(
-        [layout.loops, layout.dice, layout.held_out, layout.selection, layout.volumes, layout.report], [settings.forest]
-    )
-    with Workers(jobs):
+    tables = [
+        layout.errors,
+        layout.scans,
+        layout.regions,
+        layout.dice,
+        layout.held_out,
+        layout.selection,
+        layout.volumes,
+    ]
+    read_cohort(cohort).protect([*tables, layout.loops, layout.report], [settings.forest, settings.transforms])
+    with Workers(jobs) as workers:
         try:
             _register(cohort, layout, settings, jobs, slurm, dry_run)
         except PairsFailed as error:
             failure = error
         if dry_run:
             return layout
-        if slurm and not holds_imports(layout.pairs):
-            compose_on_slurm(cohort, layout, settings.atlases, slurm)
-        _judge_and_segment(cohort, layout, settings.atlases, jobs)
+        survey = survey_cohort(cohort, settings.atlases, workers, layout.pairs)
+        _judge(cohort, layout, CohortPairs.open(survey, layout.pairs, verify=False), settings.atlases, jobs)
+        if survey.cohort.atlases:
+            if slurm and not holds_imports(layout.pairs):
+                compose_on_slurm(cohort, layout, settings.atlases, slurm)
+            _segment(cohort, layout, settings.atlases, jobs)
+        _report(cohort, layout, survey, settings.atlases, jobs)
     if failure:
         raise failure
     return layout
@@ -59,7 +76,15 @@ def run(
 def _register(
     cohort: PathLike, layout: Layout, settings: PairSettings, jobs: int | None, slurm: Slurm | None, dry_run: bool
 ) -> None:
-    if holds_imports(layout.pairs):
+    if settings.transforms and not (settings.template or Template.find(layout.pairs)):
+        if "{id}" in str(settings.transforms):
+            raise RegqaError("a pattern for --transforms needs a --template")
+        if dry_run:
+            raise RegqaError("--dry-run is for registering; --transforms without --template registers nothing")
+        from regqa.pipeline.importing import import_transforms  # SimpleITK is slow to import
+
+        import_transforms(cohort, settings.transforms, layout.pairs, settings.atlases, jobs, settings.tool)
+    if holds_imports(layout.pairs) and not settings.template:
         if settings.boxes or settings.linear:
             raise RegqaError(f"{layout.pairs}: holds imported registrations, which no correction can change")
         log.info("Using the imported registrations in %s", layout.pairs)
@@ -72,17 +97,37 @@ def _register(
         register_all_pairs(cohort, layout.pairs, settings, jobs, dry_run=dry_run)
 
 
-def _judge_and_segment(cohort: PathLike, layout: Layout, atlases: Collection[str] | None, jobs: int | None) -> None:
+def _judge(
+    cohort: PathLike, layout: Layout, registrations: CohortPairs, atlases: Collection[str] | None, jobs: int | None
+) -> None:
+    made_from = registrations.fingerprint_without_labels
+    if not (template := Template.find(layout.pairs)):
+        step = partial(estimate_error, cohort, layout.pairs, layout.errors, None, atlases, jobs)
+        unless_unchanged(layout, step, [layout.errors], [], made_from)
+        return
+    labels = [template.labels] if template.labels else []
+    outputs = [layout.errors, layout.offered, *[layout.regions] * len(labels)]
+    judge = partial(judge_against_template, cohort, layout, template, registrations, jobs)
+    unless_unchanged(layout, judge, outputs, labels, made_from)
+    carry_template_labels(layout, template, registrations, jobs)
+
+
+def _segment(cohort: PathLike, layout: Layout, atlases: Collection[str] | None, jobs: int | None) -> None:
     def estimate() -> None:
         estimate_dice(layout.loops, layout.dice)
         select_atlas(layout.dice, layout.selection)
 
     compose_loops(cohort, layout.pairs, layout.loops, atlases, jobs)
-    estimates = [layout.dice, layout.held_out, layout.selection]
-    unless_unchanged(layout, estimate, estimates, [layout.loops])
+    unless_unchanged(layout, estimate, [layout.dice, layout.held_out, layout.selection], [layout.loops])
     segment(cohort, layout.pairs, layout.dice, layout.segmentations, atlases=atlases, jobs=jobs)
-    write_report = partial(report, cohort, layout.root, atlases=atlases, jobs=jobs)
-    is_new = unless_unchanged(
-        layout, write_report, [layout.report], [*estimates, layout.volumes], Path(cohort).resolve()
-    )
+
+
+def _report(
+    cohort: PathLike, layout: Layout, survey: Survey, atlases: Collection[str] | None, jobs: int | None
+) -> None:
+    step = partial(report, cohort, layout.root, atlases=atlases, jobs=jobs)
+    inputs = [layout.errors, layout.dice, layout.held_out, layout.selection, layout.volumes]
+    settings = Path(cohort).resolve(), survey.cohort.atlases
+    is_new = unless_unchanged(layout, step, [layout.report, layout.scans], inputs, *settings)
+    log.info("Scans: %s", count_verdicts(read_scan_verdicts(layout.scans).values()))
     log.info("Wrote %s" if is_new else "%s is up to date", layout.report)

@@ -44,6 +44,7 @@ def compose_loops(
     started, output = time.time(), Path(output)
     with Workers(jobs) as workers:
         survey = survey_cohort(cohort, atlases, workers, pairs)
+        survey.require_atlases()
         registrations = CohortPairs.open(survey, Path(pairs), verify=shard is None)
         survey.cohort.protect([output], registrations.folder.files_like(output))
         _check_loops(registrations)

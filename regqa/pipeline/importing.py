@@ -11,13 +11,11 @@ from regqa.core.errors import RegqaError
 from regqa.core.messages import log
 from regqa.execution.workers import Failure, Workers
 from regqa.io.files import PathLike, fingerprint, protect_inputs, sweep_partial, write_text
-from regqa.io.images import errors_naming
 from regqa.io.inputs import InputScan
-from regqa.io.itk_conversion import convert_transform
 from regqa.io.pairs import read_pair, write_pair
 from regqa.io.transform_tables import Entry, read_entries
+from regqa.registration.imported import Imported
 from regqa.registration.prepared import PreparedScan, measured_pair, prepare
-from regqa.registration.swapped import Side, check_direction
 from regqa.study.coverage import advice_on_loops
 from regqa.study.pair_folder import PairFolder, State
 from regqa.study.plan import IMPORT_MARK, Plan, holds_imports
@@ -32,7 +30,12 @@ class _Import:
 
 @checked
 def import_transforms(
-    cohort: PathLike, table: PathLike, pairs: PathLike, atlases: Collection[str] | None = None, jobs: int | None = None
+    cohort: PathLike,
+    table: PathLike,
+    pairs: PathLike,
+    atlases: Collection[str] | None = None,
+    jobs: int | None = None,
+    tool: str | None = None,
 ) -> int:
     """Convert each row of the table that the folder does not already hold, and return how many that was."""
     started, folder = time.time(), Path(pairs)
@@ -40,9 +43,10 @@ def import_transforms(
         raise RegqaError(f"{pairs}: holds regqa's own registrations, which this would overwrite; choose another folder")
     with Workers(jobs) as workers:
         survey = survey_cohort(cohort, atlases, workers, pairs)
+        survey.cohort.report_if_unlabelled()
         ids = survey.cohort.ids
         images = {scan.id: scan.image for scan in survey.cohort.scans}
-        entries = read_entries(table, images, survey.facts[0].ndim)
+        entries = read_entries(table, images, survey.facts[0].ndim, tool or "")
         moving_of: dict[str, list[str]] = {name: [] for name in ids}
         for entry in entries:
             moving_of[entry.fixed].append(entry.moving)
@@ -96,19 +100,13 @@ def _scan(path: Path, key: str) -> PreparedScan:
 
 def _import_one(work: _Import, entry: Entry) -> None:
     """A pair that is done already is only checked."""
-    folder, listing, names = work.folder, entry.listing, (entry.fixed, entry.moving)
+    folder, names = work.folder, (entry.fixed, entry.moving)
     fixed, moving = scans = [_scan(work.images[name], folder.plan.keys[name]) for name in names]
-    sides = [
-        Side(name, listing.space_of(work.images[name], scan.storage), scan.pyramid)
-        for name, scan in zip(names, scans, strict=True)
-    ]
-    foreign = listing.read([side.space for side in sides])
-    with errors_naming(listing.paths[-1]):
-        if foreign.ndim < fixed.storage.grid.ndim:
-            raise ValueError("is a 2D transform, but the scans are 3D")
-        check_direction(foreign, *sides)
-        if folder.state(entry.moving, entry.fixed) is not State.DONE:
-            transform = convert_transform(foreign, *(side.space for side in sides))
-            made_from = folder.plan.fingerprint(entry.moving, entry.fixed)
-            write_pair(folder.file(entry.moving, entry.fixed), measured_pair(fixed, moving, transform, made_from))
+    imported = Imported.read(entry.listing, names, [work.images[name] for name in names], scans)
+    imported.check_direction()
+    if folder.state(entry.moving, entry.fixed) is not State.DONE:
+        made_from = folder.plan.fingerprint(entry.moving, entry.fixed)
+        write_pair(
+            folder.file(entry.moving, entry.fixed), measured_pair(fixed, moving, imported.transform(), made_from)
+        )
     folder.clear_failure(entry.moving, entry.fixed)

@@ -1,11 +1,14 @@
 """Writing the report."""
 
+from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from regqa.core.arguments import checked
+from regqa.core.choices import Verdict
 from regqa.core.errors import RegqaError
 from regqa.core.image import Image
 from regqa.core.messages import log, some_of
@@ -13,17 +16,23 @@ from regqa.core.overlap import number_labels
 from regqa.core.resample import warp_labels
 from regqa.core.transform import Transform
 from regqa.execution.workers import Workers
+from regqa.io.cohorts import TEMPLATE
 from regqa.io.files import PathLike, write_text
 from regqa.io.images import read_image, read_labels
-from regqa.report.scans import ShownScan
+from regqa.report.scans import Segmented, ShownScan, scan_rows
 from regqa.study.dice_tables import ALL, read_dice_table, read_held_out
+from regqa.study.error_tables import ErrorTable
+from regqa.study.judging import Judging
 from regqa.study.layout import Layout
 from regqa.study.loop_files import read_loops
 from regqa.study.pair_folder import CohortPairs
+from regqa.study.pair_work import PairIds
+from regqa.study.scan_tables import write_scan_rows
 from regqa.study.segment_folder import SegmentFolder
 from regqa.study.survey import Survey, survey_cohort
 
 _FEWEST_PICTURES, _MOST_PICTURES = 12, 60
+_FEWEST_PAIRS, _MOST_PAIRS, _SHOWINGS = 4, 20, 2
 
 
 @checked
@@ -34,31 +43,69 @@ def report(
     atlases: Collection[str] | None = None,
     jobs: int | None = None,
 ) -> Path:
-    """Write the report on a folder laid out as `run` does it, by default into that folder."""
+    """Write the report on a folder laid out as `run` does it. By default it goes into that folder, with scans.csv."""
     layout = Layout(Path(folder))
-    output, volumes = Path(output or layout.report), layout.volumes
-    for path, command in ((layout.loops, "compose-loops"), (layout.dice, "estimate-dice"), (volumes, "segment")):
-        if not path.exists():
-            raise RegqaError(f"{path}: is missing; write it with regqa {command}")
+    page = Path(output or layout.report)
     with Workers(jobs) as workers:
         survey = survey_cohort(cohort, atlases, workers, layout.pairs)
-        survey.cohort.protect([output], [layout.loops, layout.dice, layout.held_out, layout.selection, volumes])
-        current = CohortPairs.open(survey, layout.pairs, verify=False).fingerprint
-        table = read_loops(layout.loops)
-        _require_current(layout.loops, table.fingerprint, current, "compose-loops")
-        scans = _read_scans(layout, survey, current)
-        shown = scans[: int(np.clip(sum(bool(scan.flags) for scan in scans), _FEWEST_PICTURES, _MOST_PICTURES))]
-        pictures = workers.map(
-            "Drawing",
-            _draw,
-            (survey, layout),
-            [(scan.place, scan.worst.label) for scan in shown],
-            lambda task: survey.cohort.ids[task[0]],
-        )
+        labelled = [(layout.loops, "compose-loops"), (layout.dice, "estimate-dice"), (layout.volumes, "segment")]
+        for path, command in labelled if survey.cohort.atlases else [(layout.errors, "estimate-error")]:
+            if not path.exists():
+                raise RegqaError(f"{path}: is missing; write it with regqa {command}")
+        tables = [layout.errors, layout.regions, layout.dice, layout.held_out, layout.selection, layout.volumes]
+        survey.cohort.protect([page, layout.scans], [layout.loops, *tables])
+        registrations = CohortPairs.open(survey, layout.pairs, verify=False)
+        segmented = _segmented(layout, registrations, workers) if survey.cohort.atlases else None
+        errors = ErrorTable.read(layout.errors) if layout.errors.exists() else ErrorTable({})
+        _require_current(layout.errors, errors.fingerprint, registrations.fingerprint_without_labels, "estimate-error")
+        rows = scan_rows(survey.cohort, errors, segmented.scans if segmented else [])
+        shown = _pairs_to_show(errors, registrations)
+        pictures = workers.map("Drawing pairs", _draw_pair, (Judging(registrations), errors), shown, "/".join)
     from regqa.report.page import render_page  # matplotlib is slow to import, and a run with nothing to do needs none
 
-    write_text(output, render_page(survey, table, scans, pictures, read_held_out(layout.held_out, table.fingerprint)))
-    return output
+    if not output:
+        write_scan_rows(layout.scans, rows)
+    write_text(page, render_page(survey, rows, errors, dict(zip(shown, pictures, strict=True)), segmented))
+    return page
+
+
+def _segmented(layout: Layout, registrations: CohortPairs, workers: Workers) -> Segmented:
+    survey, table = registrations.survey, read_loops(layout.loops)
+    _require_current(layout.loops, table.fingerprint, registrations.fingerprint, "compose-loops")
+    scans = _read_scans(layout, survey, registrations.fingerprint)
+    shown = scans[: int(np.clip(sum(bool(scan.flags) for scan in scans), _FEWEST_PICTURES, _MOST_PICTURES))]
+    tasks = [(scan.place, scan.worst.label) for scan in shown]
+    pictures = workers.map("Drawing", _draw, (survey, layout), tasks, lambda task: survey.cohort.ids[task[0]])
+    return Segmented(table, scans, pictures, read_held_out(layout.held_out, table.fingerprint))
+
+
+def _pairs_to_show(errors: ErrorTable, registrations: CohortPairs) -> list[PairIds]:
+    """The worst, with no scan shown over and over. Where nothing is segmented, a few good ones too."""
+    cohort = registrations.survey.cohort
+    shown: list[PairIds] = []
+    seen: Counter[str] = Counter()
+    for pair, assessment in errors.worst_first:
+        most = _MOST_PAIRS if assessment.verdict is not Verdict.GOOD else 0 if cohort.atlases else _FEWEST_PAIRS
+        if len(shown) >= most:
+            break
+        is_wanted = pair[1] == TEMPLATE if cohort.has_template else all(seen[name] < _SHOWINGS for name in pair)
+        if is_wanted and cohort.places.keys() >= set(pair) and registrations.has(*map(cohort.places.__getitem__, pair)):
+            shown.append(pair)
+            seen.update(pair)
+    return shown
+
+
+def _draw_pair(context: tuple[Judging, ErrorTable], pair: PairIds) -> str:
+    from regqa.report.pictures import data_url
+    from regqa.report.registration_pictures import registration_figure
+
+    judging, table = context
+    moving, fixed = map(judging.registrations.survey.cohort.places.__getitem__, pair)
+    transform = judging.registrations.load(moving, fixed)
+    assessment = replace(table.pairs[pair], errors=judging.compare(moving, fixed, transform).errors)
+    return data_url(
+        registration_figure(judging.scan(fixed).pyramid, judging.scan(moving).pyramid, transform, assessment)
+    )
 
 
 def _require_current(path: Path, made_from: str, current: str, command: str) -> None:

@@ -14,7 +14,6 @@ from regqa.core.choices import Fusion
 from regqa.core.errors import RegqaError
 from regqa.core.messages import log, some_of
 from regqa.execution.workers import Failure, Workers
-from regqa.io.cohorts import Cohort
 from regqa.io.files import PathLike, short_fingerprint
 from regqa.io.images import read_scan, write_image
 from regqa.quality.calibration import MIN_ATLASES
@@ -76,6 +75,7 @@ def segment(
     started, folder, fusion = time.time(), SegmentFolder(Path(output)), Fusion(fusion)
     with Workers(jobs) as workers:
         survey = survey_cohort(cohort, atlases, workers, pairs)
+        survey.require_atlases()
         registrations = CohortPairs.open(survey, Path(pairs), verify=False)
         estimates = _read_checked(dice, registrations)
         targets, listing, study = estimates.by_target(), survey.cohort, Study(registrations)
@@ -90,7 +90,7 @@ def segment(
         _segment_all(work, [target for target in targets if not work.is_done(target)], workers)
     recorded = folder.recorded_rows()
     wanted = dict.fromkeys([*(listing.ids[target] for target in survey.targets), *targets])
-    _delete_outdated(folder, [rows for name, rows in recorded.items() if name not in wanted], listing)
+    folder.delete_own([rows for name, rows in recorded.items() if name not in wanted], listing.files())
     listed = [
         row._replace(name=listing.label_name(row.label))
         for target in wanted
@@ -105,14 +105,6 @@ def segment(
             some_of(edited),
         )
     return listed
-
-
-def _delete_outdated(folder: SegmentFolder, former_targets: list[list[VolumeRow]], cohort: Cohort) -> None:
-    """What regqa wrote for scans that are no longer targets would pass for current."""
-    inputs = {path.resolve() for path in cohort.files()} if former_targets else set()
-    for rows in former_targets:
-        if (own := folder.own_file(rows)) and own.resolve() not in inputs:
-            own.unlink()
 
 
 def _read_checked(path: PathLike, registrations: CohortPairs) -> DiceTable:

@@ -1,12 +1,14 @@
 """The stages that work on one scan or one pair. An image may be a path, a nibabel image or a SimpleITK image."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from regqa.core.arguments import checked
+from regqa.core.assessment import Assessment
 from regqa.core.boxes import Boxes
 from regqa.core.choices import Model, Optimizer
 from regqa.core.errors import RegqaError
@@ -22,8 +24,17 @@ from regqa.io.images import ImageSource, check_image_output, name_of, save_image
 from regqa.io.inputs import InputScan, Series, check_same_dimension
 from regqa.io.itk_transforms import check_linear_output, is_itk_file, read_linear, write_linear
 from regqa.organs.forest_files import ForestFile, forest_path, read_forest
-from regqa.registration.prepared import PreparedScan, align, anatomy_note, common_organs, prepare, register_pair
+from regqa.registration.prepared import (
+    PreparedScan,
+    align,
+    anatomy_note,
+    common_organs,
+    prepare,
+    register_pair,
+    starting_point,
+)
 from regqa.registration.result import Registration
+from regqa.registration.starts import Start, or_as_scanned
 
 
 @checked
@@ -67,27 +78,32 @@ def register_linear(
     fixed_mask: ImageSource | None = None,
     moving_mask: ImageSource | None = None,
     jobs: int | None = None,
+    on_verdict: Callable[[Assessment], object] | None = None,
 ) -> np.ndarray:
-    """The 4×4 matrix from fixed to moving points in RAS. `output` gets it as an ITK transform."""
+    """The 4×4 matrix from fixed to moving points in RAS. `output` gets it as an ITK transform.
+
+    The result is judged only if there is an `on_verdict` to call with the `Assessment`.
+    """
     model, optimizer, boxes = Model(model), Optimizer(optimizer), (fixed_boxes, moving_boxes)
     protect_inputs([output, warped], [fixed, moving, forest_path(forest), *boxes, fixed_mask, moving_mask])
     if output:
         check_linear_output(output)
     check_image_output(warped)
     with threads(allowed_jobs(jobs)):
-        scans = _read_both(fixed, moving, fixed_mask, moving_mask)
+        scans = read_both(fixed, moving, fixed_mask, moving_mask)
         if use_organs:
-            first, second = _prepare_both(scans, forest, boxes)
+            first, second = prepare_both(scans, forest, boxes)
         else:
             first, second = spread(lambda scan: prepare(scan, "they were turned off"), scans)
-        matrix = align(first, second, model, optimizer).linear
+        start = align(first, second, model, optimizer)
+    matrix, transform = start.linear, Transform.from_matrix(start.linear, first.storage.grid)
     _warn_of_turn(matrix, scans[0].name, scans[1].name)
     if output:
         write_linear(output, matrix, first.storage, second.storage)
     if warped:
-        _write_warped(
-            warped, Registration.of(Transform.from_matrix(matrix, first.storage.grid), first.storage), scans[1]
-        )
+        _write_warped(warped, Registration.of(transform, first.storage), scans[1])
+    if on_verdict:
+        on_verdict(_assess(first, second, transform, or_as_scanned(start), jobs))
     return matrix
 
 
@@ -111,22 +127,24 @@ def register(
 
     protect_inputs([output, warped], [fixed, moving, initial, forest_path(forest), fixed_mask, moving_mask])
     check_image_output(warped)
-    if isinstance(initial, np.ndarray) and not (
-        initial.shape == (4, 4) and np.isfinite(initial).all() and np.linalg.det(initial)
-    ):
-        raise RegqaError("initial must be a 4×4 matrix that can be inverted")
+    if isinstance(initial, np.ndarray):
+        check_matrix("initial", initial)
     with threads(allowed_jobs(jobs)):
-        scans = _read_both(fixed, moving, fixed_mask, moving_mask)
+        scans = read_both(fixed, moving, fixed_mask, moving_mask)
         if isinstance(initial, PathLike):
             initial = read_linear(initial, scans[0].image.grid.ndim, [scan.storage for scan in scans])
-        first, second = _prepare_both(scans, forest, (None, None), quiet=initial is not None)
+        first, second = prepare_both(scans, forest, (None, None), quiet=initial is not None)
         fingerprint, names = single_fingerprint(*scans, forest, initial), [scan.name for scan in scans]
         to_warp = scans[1] if warped else None
         del scans  # large ones hold more memory than all the rest of the work
-        pair = register_pair(first, second, fingerprint, initial)
+        start = starting_point(first, second, initial)
+        pair = register_pair(first, second, fingerprint, start)
+    for scan in (first, second):
+        scan.pyramid.memo.clear()  # the result keeps the scans for `assess`, but need not keep their descriptors
     if initial is None:
         _warn_of_turn(pair.transform.linear, *names)
-    registration = Registration(pair, f"{names[1]} onto {names[0]}")
+    assessor = partial(_assess, first, second, pair.transform, start, jobs)
+    registration = Registration(pair, f"{names[1]} onto {names[0]}", assessor=assessor)
     if output:
         registration.save(output)
     if warped and to_warp:
@@ -190,7 +208,22 @@ def export_transform(
         save_image(jacobian, registration.jacobian())
 
 
-def _read_both(
+def check_matrix(name: str, matrix: np.ndarray) -> np.ndarray:
+    if not (matrix.shape == (4, 4) and np.isfinite(matrix).all() and np.linalg.det(matrix)):
+        raise RegqaError(f"{name} must be a 4×4 matrix that can be inverted")
+    return matrix.astype(float)
+
+
+def _assess(
+    fixed: PreparedScan, moving: PreparedScan, transform: Transform, start: Start, jobs: int | None
+) -> Assessment:
+    from regqa.study.single_pair import assess_pair  # as in `localize`
+
+    with threads(allowed_jobs(jobs)):
+        return assess_pair(fixed, moving, transform, start)
+
+
+def read_both(
     fixed: ImageSource, moving: ImageSource, fixed_mask: ImageSource | None, moving_mask: ImageSource | None
 ) -> tuple[InputScan, InputScan]:
     first, second = InputScan.read_several([(fixed, fixed_mask), (moving, moving_mask)])
@@ -198,7 +231,7 @@ def _read_both(
     return first, second
 
 
-def _prepare_both(
+def prepare_both(
     scans: Sequence[InputScan], forest: PathLike | None, boxes: Sequence[PathLike | Boxes | None], quiet: bool = False
 ) -> list[PreparedScan]:
     trees = ForestFile.checked(forest)

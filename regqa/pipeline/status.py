@@ -11,12 +11,14 @@ from regqa.execution.workers import Workers
 from regqa.io.cohorts import PLAN_NAME
 from regqa.io.files import PathLike
 from regqa.study.dice_tables import read_dice_table
+from regqa.study.error_tables import ErrorTable
 from regqa.study.layout import Layout
 from regqa.study.loop_files import read_loops
 from regqa.study.pair_folder import CohortPairs, PairFolder, State, changed_scans
 from regqa.study.plan import Plan, holds_imports
 from regqa.study.segment_folder import SegmentFolder
 from regqa.study.survey import survey_cohort
+from regqa.study.template import Template
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,11 @@ def status(folder: PathLike, cohort: PathLike | None = None, atlases: Collection
     outputs, edited = {}, []
     if is_run:
         settled = not changed and set(states.values()) <= {State.DONE, State.FAILED}
-        current = CohortPairs.open(survey, path, verify=False).fingerprint if survey and settled else None
-        outputs = _output_states(layout, current, settled)
+        current = CohortPairs.open(survey, path, verify=False) if survey and settled else None
+        was_unlabelled = Template.find(path) or (layout.scans.exists() and not layout.loops.exists())
+        outputs = _output_states(
+            layout, current, settled, bool(survey.cohort.atlases) if survey else not was_unlabelled
+        )
         folder_of_labels = SegmentFolder(layout.segmentations)
         edited = [name for name, rows in folder_of_labels.recorded_rows().items() if folder_of_labels.is_edited(rows)]
     unfinished = changed or set(states.values()) != {State.DONE}
@@ -57,11 +62,16 @@ def status(folder: PathLike, cohort: PathLike | None = None, atlases: Collection
     return Status(Counter(states.values()), failures, sorted(changed), outputs, command, edited)
 
 
-def _output_states(layout: Layout, current: str | None, settled: bool) -> dict[str, State]:
+def _output_states(layout: Layout, current: CohortPairs | None, settled: bool, has_atlases: bool) -> dict[str, State]:
     """Each output is stale unless the one that it follows from is done, and it was made from that one."""
 
+    def errors_are_current() -> bool:
+        made_from = ErrorTable.read(layout.errors).fingerprint
+        return current is None or made_from == current.fingerprint_without_labels
+
     def loops_are_current() -> bool:
-        return current in (None, read_loops(layout.loops).fingerprint)
+        made_from = read_loops(layout.loops).fingerprint
+        return current is None or made_from == current.fingerprint
 
     def estimates_are_current() -> bool:
         return read_dice_table(layout.dice).fingerprint == read_loops(layout.loops).fingerprint
@@ -81,11 +91,18 @@ def _output_states(layout: Layout, current: str | None, settled: bool) -> dict[s
     def follows(path: Path, source: Path) -> Callable[[], bool]:
         return lambda: path.stat().st_mtime >= source.stat().st_mtime
 
-    segmentations = SegmentFolder(layout.segmentations)
-    loops = state(layout.loops, State.DONE if settled else State.STALE, loops_are_current)
+    pairs, segmentations = State.DONE if settled else State.STALE, SegmentFolder(layout.segmentations)
+    errors = state(layout.errors, pairs, errors_are_current)
+    if not has_atlases:
+        return {
+            layout.errors.name: errors,
+            layout.report.name: state(layout.report, errors, follows(layout.report, layout.errors)),
+        }
+    loops = state(layout.loops, pairs, loops_are_current)
     dice = state(layout.dice, loops, estimates_are_current)
     segmented = state(segmentations.table, dice, segmentations_are_current)
     return {
+        layout.errors.name: errors,
         layout.loops.name: loops,
         layout.dice.name: dice,
         layout.selection.name: state(layout.selection, dice, follows(layout.selection, layout.dice)),

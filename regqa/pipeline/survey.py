@@ -12,4 +12,6 @@ from regqa.study.survey import Survey, survey_cohort
 def check_cohort(cohort: PathLike, atlases: Collection[str] | None = None, jobs: int | None = None) -> Survey:
     """Read every scan and label map, and raise one error that lists all that is wrong."""
     with Workers(jobs) as workers:
-        return survey_cohort(cohort, atlases, workers)
+        survey = survey_cohort(cohort, atlases, workers)
+    survey.cohort.report_if_unlabelled()
+    return survey

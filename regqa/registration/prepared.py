@@ -96,10 +96,14 @@ def align(fixed: PreparedScan, moving: PreparedScan, model: str = "affine", opti
     return first if energy.organs else best_start(first, energy, model, optimizer)
 
 
+def starting_point(fixed: PreparedScan, moving: PreparedScan, linear: np.ndarray | None = None) -> Start:
+    return or_as_scanned(align(fixed, moving)) if linear is None else Start(fixed.pyramid, moving.pyramid, linear)
+
+
 def register_pair(
-    fixed: PreparedScan, moving: PreparedScan, fingerprint: str, linear: np.ndarray | None = None
+    fixed: PreparedScan, moving: PreparedScan, fingerprint: str, start: Start | np.ndarray | None = None
 ) -> Pair:
-    start = or_as_scanned(align(fixed, moving)) if linear is None else Start(fixed.pyramid, moving.pyramid, linear)
+    start = start if isinstance(start, Start) else starting_point(fixed, moving, start)
     return measured_pair(fixed, moving, fit_finely(fixed.pyramid, moving.pyramid, start.rough), fingerprint)
 
 

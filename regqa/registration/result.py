@@ -1,6 +1,7 @@
 """A registration as users hold it."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from regqa.core.arguments import checked
+from regqa.core.assessment import Assessment
 from regqa.core.dense import jacobian_determinants, tabulate
 from regqa.core.errors import RegqaError
 from regqa.core.image import Image, apply_matrix
@@ -38,6 +40,7 @@ class Registration:
     pair: Pair
     name: str  # for messages
     is_inverse: bool = False
+    assessor: Callable[[], Assessment] | None = None  # holds the scans
 
     def __repr__(self) -> str:
         return f"<Registration: {'the inverse of ' * self.is_inverse}{self.name}>"
@@ -78,6 +81,12 @@ class Registration:
     def positive_jacobian(self) -> float:
         """The share of the fixed voxels at which space does not fold."""
         return self.pair.positive_jacobian
+
+    def assess(self) -> Assessment:
+        """The verdict, which an `inverse` shares."""
+        if self.assessor is None:
+            raise RegqaError(f"{self.name}: holds no scans to judge it by; call regqa.assess(fixed, moving, it)")
+        return self.assessor()
 
     @checked
     def warp(self, image: ImageSource, labels: bool = False, reference: ImageSource | None = None) -> Any:
@@ -121,7 +130,7 @@ class Registration:
         elif is_itk_file(Path(path)):
             raise RegqaError(f"{path}: a registration is saved as a pair file (.npz) or a field (.nii.gz)")
         else:
-            write_pair(path, self._tabulated_inverse() if self.is_inverse else self.pair)
+            write_pair(path, self.as_pair())
 
     def jacobian(self) -> Any:
         """A nibabel image on the fixed grid: the factor by which each voxel is larger in the moving scan."""
@@ -150,7 +159,10 @@ class Registration:
             )
         return (moving or fixed, fixed) if self.is_inverse else (fixed, moving or fixed)
 
-    def _tabulated_inverse(self) -> Pair:
+    def as_pair(self) -> Pair:
+        """An inverse is tabulated."""
+        if not self.is_inverse:
+            return self.pair
         pair, start = self.pair, self._start()
         control = start.grid.spanning(math.ceil((start.grid.size / _MOST_SAVED_NODES) ** (1 / start.grid.ndim)))
         return replace(

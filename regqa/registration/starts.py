@@ -52,6 +52,10 @@ class Start:
     def agreement(self) -> float:
         return self._overlay.agreement()
 
+    @property
+    def is_clear(self) -> bool:
+        return self.agreement > _CLEARLY_RIGHT[self.fixed.finest.grid.ndim]
+
     @cached_property
     def merit(self) -> float:
         """Only to compare the starts of one pair. A small overlap matches more easily, so it counts against a start."""
@@ -72,8 +76,7 @@ class Start:
 
 def best_start(first: Start, energy: Energy, model: str, optimizer: str) -> Start:
     """The first, unless it is in doubt and a search finds better."""
-    is_clear = first.agreement > _CLEARLY_RIGHT[first.fixed.finest.grid.ndim]
-    if is_clear and not has_turned_rival(energy, rough_level(first.fixed), first.linear):
+    if first.is_clear and not has_turned_rival(energy, rough_level(first.fixed), first.linear):
         return first
     placements = _shortlist(search_placements(first.fixed, first.moving))
     if placements and not _is_distinct(first, placements[0].matrix):

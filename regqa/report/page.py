@@ -1,5 +1,6 @@
 """The report: one HTML file that needs no network."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import jinja2
@@ -9,16 +10,19 @@ from matplotlib.colors import to_hex
 
 from regqa import __version__
 from regqa.quality.flags import suspect_atlases
-from regqa.quality.loop_table import LoopTable
 from regqa.quality.next_labels import suggest_labels
 from regqa.quality.scoring import coverage, pearson
 from regqa.report.pictures import colour_of
-from regqa.report.scans import ShownScan
+from regqa.report.scans import Segmented
 from regqa.study.dice_tables import HeldOutRow
+from regqa.study.error_tables import ErrorTable
+from regqa.study.pair_work import PairIds
+from regqa.study.scan_tables import ScanRow
 from regqa.study.survey import Survey
 
 _MOST_POINTS = 2000
 _MOST_CELLS = 40_000
+_MOST_PAIRS = 500
 _SUGGESTIONS = 5
 _SHADES = 16
 
@@ -36,31 +40,43 @@ class _HeldOut:
 
 
 def render_page(
-    survey: Survey, table: LoopTable, scans: list[ShownScan], pictures: list[str], held_out: list[HeldOutRow] | None
+    survey: Survey, rows: list[ScanRow], errors: ErrorTable, pictures: dict[PairIds, str], segmented: Segmented | None
 ) -> str:
-    """`pictures` are those of the first scans."""
-    sound = {scan.place: scan.atlases[0].dice for scan in scans if not scan.flags and scan.place not in table.atlases}
-    names = survey.cohort.label_names
     return _template().render(
         version=__version__,
         title=survey.cohort.path.resolve().name,
-        ids=survey.cohort.ids,
-        atlases=[survey.cohort.ids[atlas] for atlas in survey.cohort.atlases],
-        labels=[
+        rows=rows,
+        counts=Counter(row.verdict for row in rows),
+        pairs=errors.worst_first[:_MOST_PAIRS],
+        pair_counts=Counter(each.verdict for each in errors.pairs.values()),
+        pair_pictures=[(pair, errors.pairs[pair], picture) for pair, picture in pictures.items()],
+        has_template=survey.cohort.has_template,
+        **(_about_segmentations(survey, segmented) if segmented else {"scans": []}),
+    )
+
+
+def _about_segmentations(survey: Survey, segmented: Segmented) -> dict[str, object]:
+    table, scans, held_out = segmented.table, segmented.scans, segmented.held_out
+    sound = {scan.place: scan.atlases[0].dice for scan in scans if not scan.flags and scan.place not in table.atlases}
+    names = survey.cohort.label_names
+    return {
+        "ids": survey.cohort.ids,
+        "atlases": [survey.cohort.ids[atlas] for atlas in survey.cohort.atlases],
+        "labels": [
             (value, names.get(value, f"label {value}"), colour_of(number))
             for number, value in enumerate(survey.labels.tolist())
         ],
-        scans=scans,
-        shown=list(zip(scans, pictures, strict=False)),
-        heat_rows=scans[: _MOST_CELLS // len(table.atlases)],
-        heat_floor=_floor([row.dice for scan in scans if not scan.flags for row in scan.atlases]),
-        shade=lambda dice, floor: min(max(int((dice - floor) / (1 - floor) * _SHADES), 0), _SHADES - 1),
-        shades=[to_hex(colour) for colour in colormaps["viridis"](np.linspace(0, 1, _SHADES))],
-        suspects=suspect_atlases(table),
-        held_out=_summarise(held_out or []),
-        is_tested=held_out is not None,
-        suggestions=suggest_labels(table, sound, _SUGGESTIONS),
-    )
+        "scans": scans,
+        "shown": list(zip(scans, segmented.pictures, strict=False)),
+        "heat_rows": scans[: _MOST_CELLS // len(table.atlases)],
+        "heat_floor": _floor([row.dice for scan in scans if not scan.flags for row in scan.atlases]),
+        "shade": lambda dice, floor: min(max(int((dice - floor) / (1 - floor) * _SHADES), 0), _SHADES - 1),
+        "shades": [to_hex(colour) for colour in colormaps["viridis"](np.linspace(0, 1, _SHADES))],
+        "suspects": suspect_atlases(table),
+        "held_out": _summarise(held_out or []),
+        "is_tested": held_out is not None,
+        "suggestions": suggest_labels(table, sound, _SUGGESTIONS),
+    }
 
 
 def _template() -> jinja2.Template:

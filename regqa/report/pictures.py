@@ -28,12 +28,31 @@ def colour_of(number: int) -> str:
     return to_hex(colorsys.hsv_to_rgb((0.13 + 0.382 * number) % 1, 0.8, 1.0))
 
 
-def save_figure(path: PathLike, figure: Figure) -> None:
+def check_picture_name(path: PathLike) -> str:
+    """Its format."""
     kind = Path(path).suffix.lower().removeprefix(".")
     if kind not in _PLOT_FORMATS:
         raise RegqaError(f"{path}: a picture's name must end in one of {', '.join(_PLOT_FORMATS)}")
+    return kind
+
+
+def save_figure(path: PathLike, figure: Figure) -> None:
+    kind = check_picture_name(path)
     with atomic(path) as scratch:
         figure.savefig(scratch, format=kind, dpi=110)
+
+
+def data_url(figure: Figure) -> str:
+    stream = io.BytesIO()
+    figure.savefig(stream, format="jpeg", dpi=100, pil_kwargs={"quality": 85, "subsampling": 0})
+    return f"data:image/jpeg;base64,{base64.b64encode(stream.getvalue()).decode()}"
+
+
+def mark_sides(axes: Axes, cut: int) -> None:
+    for side, name in enumerate(_VIEWS[cut][1:]):
+        axes.text(
+            0.02 + 0.96 * side, 0.5, name, color="white", size=8, ha=("left", "right")[side], transform=axes.transAxes
+        )
 
 
 def plot_boxes(path: PathLike, scan: Image, boxes: Boxes) -> None:
@@ -85,9 +104,7 @@ def contour_picture(scan: Image, numbered: np.ndarray, focus: int) -> str:
         areas = mask.sum(axis=tuple(axis for axis in range(3) if axis != cut))
         place = int(areas.argmax()) if areas.any() else len(areas) // 2
         _draw_slice(axes, scan, numbered, cut, place, window)
-    stream = io.BytesIO()
-    figure.savefig(stream, format="jpeg", dpi=100, pil_kwargs={"quality": 85, "subsampling": 0})
-    return f"data:image/jpeg;base64,{base64.b64encode(stream.getvalue()).decode()}"
+    return data_url(figure)
 
 
 def _draw_slice(
@@ -107,14 +124,5 @@ def _draw_slice(
     for number in np.unique(labels[labels > 0]):
         axes.contour(labels == number, [0.5], colors=colour_of(number - 1), linewidths=1.1)
     if scan.grid.ndim == 3:
-        for side, name in enumerate(_VIEWS[cut][1:]):
-            axes.text(
-                0.02 + 0.96 * side,
-                0.5,
-                name,
-                color="white",
-                size=8,
-                ha=("left", "right")[side],
-                transform=axes.transAxes,
-            )
+        mark_sides(axes, cut)
     axes.set_axis_off()

@@ -16,6 +16,22 @@ class Layout:
         return self.root / "pairs"
 
     @property
+    def errors(self) -> Path:
+        return self.root / "errors.csv"
+
+    @property
+    def scans(self) -> Path:
+        return self.root / "scans.csv"
+
+    @property
+    def regions(self) -> Path:
+        return self.root / "regions.csv"
+
+    @property
+    def offered(self) -> Path:
+        return self.root / "offered"
+
+    @property
     def loops(self) -> Path:
         return self.root / "loops.npz"
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
@@ -17,7 +18,7 @@ from regqa.core.messages import log, some_of
 from regqa.core.transform import Transform
 from regqa.io.cohorts import PLAN_NAME
 from regqa.io.files import short_fingerprint, stamp_of, write_text
-from regqa.io.pairs import read_pair_fingerprint, read_pair_transform
+from regqa.io.pairs import Pair, read_pair, read_pair_fingerprint, read_pair_transform
 from regqa.study.plan import Plan, holds_imports
 from regqa.study.survey import CACHE_FOLDER, Survey
 
@@ -70,20 +71,34 @@ class PairFolder:
         return State.FAILED if self.failure(moving, fixed) else state
 
     def load(self, moving: str, fixed: str) -> Transform:
-        path = self.file(moving, fixed)
-        try:
+        with self._reading(moving, fixed) as path:
             transform, made_from = read_pair_transform(path)
+        self._require_current(moving, fixed, made_from)
+        return transform
+
+    def load_whole(self, moving: str, fixed: str) -> Pair:
+        with self._reading(moving, fixed) as path:
+            pair = read_pair(path)
+        self._require_current(moving, fixed, pair.fingerprint)
+        return pair
+
+    @contextmanager
+    def _reading(self, moving: str, fixed: str) -> Iterator[Path]:
+        try:
+            yield self.file(moving, fixed)
         except NewerFormatError:
             raise
         except RegqaError as error:
             with suppress(OSError):  # a disk can spoil a file and leave its times alone
                 self._verified_file(fixed).unlink()
             raise RegqaError(f"{error}; mend it with {self.mending_command}") from error
+
+    def _require_current(self, moving: str, fixed: str, made_from: str) -> None:
         if made_from != self.plan.fingerprint(moving, fixed):
             raise RegqaError(
-                f"{path}: is stale: it was made from other scans or settings; mend it with {self.mending_command}"
+                f"{self.file(moving, fixed)}: is stale: it was made from other scans or settings; "
+                f"mend it with {self.mending_command}"
             )
-        return transform
 
     def failure(self, moving: str, fixed: str) -> str:
         """Why the pair failed with today's inputs, or nothing."""
@@ -179,11 +194,18 @@ class CohortPairs:
     @cached_property
     def fingerprint(self) -> str:
         """Of everything that loops and votes depend on."""
-        survey, plan = self.survey, self.folder.plan
-        ids, several = survey.cohort.ids, len(survey.labels) > 1
-        labels = [(facts.label_content, several and facts.label_values) for facts in survey.facts]
-        pairs = [plan.keys[name] for name in ids], self.moving_of, sorted(plan.given.items())
-        return short_fingerprint(ids, pairs, labels, survey.labels.tolist())
+        survey = self.survey
+        labels = [(facts.label_content, len(survey.labels) > 1 and facts.label_values) for facts in survey.facts]
+        return short_fingerprint(survey.cohort.ids, self._made_from, labels, survey.labels.tolist())
+
+    @cached_property
+    def fingerprint_without_labels(self) -> str:
+        return short_fingerprint(self.survey.cohort.ids, self._made_from)
+
+    @property
+    def _made_from(self) -> object:
+        plan = self.folder.plan
+        return [plan.keys[name] for name in self.survey.cohort.ids], self.moving_of, sorted(plan.given.items())
 
     @cached_property
     def _moving_sets(self) -> list[set[int]]:

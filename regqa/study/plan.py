@@ -14,12 +14,13 @@ from regqa.core import limits
 from regqa.core.boxes import Boxes
 from regqa.core.choices import whole_number
 from regqa.core.errors import NewerFormatError, RegqaError
-from regqa.io.cohorts import PLAN_NAME, Cohort
+from regqa.io.cohorts import PLAN_NAME, TEMPLATE, Cohort
 from regqa.io.files import fingerprint, read_text, write_text
 
 ENGINE_VERSION = 2  # raise it with any change to the transforms that registration gives
 ALL_PAIRS_UP_TO = 100  # scans
 DEFAULT_PARTNERS = 4
+PARTNERS_WITHOUT_LABELS, PARTNERS_WITH_TEMPLATE = 6, 2
 IMPORT_MARK = ".imported"
 _PLAN_VERSION = 2
 _FOREST_OF_VERSION_1 = "fd38c2e5870fd237243eceba0cfac24e"  # the fingerprint of the one that shipped
@@ -37,6 +38,8 @@ class Plan:
     moving_of: dict[str, list[str]] | None  # for each fixed id, the moving ids; None for all pairs
     given: dict[str, str]  # for "moving/fixed", the fingerprint of a transform that the user supplied
     corrected: list[str] = field(default_factory=list)  # the ids whose organs come from the user's boxes or forest
+    imported: list[str] = field(default_factory=list)  # the ids whose registration to the template is the user's
+    engine: int = 0  # its version, if the plan records it
 
     def pairs(self) -> Iterator[tuple[str, str]]:
         """(moving, fixed), with those of one fixed scan together."""
@@ -127,29 +130,39 @@ def pair_fingerprint(moving_key: str, fixed_key: str, fixed_layout: str, given: 
 
 
 def choose_pairs(cohort: Cohort, partners: Partners) -> dict[str, list[str]] | None:
-    """For each fixed id its moving ids, or None for all pairs. Atlases are paired with everything."""
+    """For each fixed id its moving ids, or None for all pairs. Atlases and a template are paired with everything."""
     scans = len(cohort.scans)
-    atlases = [scan.id for scan in cohort.scans if scan.labels]
-    targets = [scan.id for scan in cohort.scans if not scan.labels]
-    if partners is None:
-        partners = "all" if scans <= ALL_PAIRS_UP_TO else DEFAULT_PARTNERS
+    atlases = [TEMPLATE] if cohort.has_template else [cohort.ids[atlas] for atlas in cohort.atlases]
+    targets = [scan.id for scan in cohort.scans[cohort.has_template :] if not scan.labels]
+    partners = _usual_partners(cohort) if partners is None else partners
     count = len(targets) if partners == "all" else whole_number("partners", partners, 0)
-    if len(atlases) == 1 and count < min(2, len(targets) - 1):
-        raise RegqaError(f"{cohort.path}: with one atlas, each target needs --partners 2 or more to lie in a loop")
+    if len(cohort.atlases) < 2 and not cohort.has_template and count < min(2, len(targets) - 1):
+        raise RegqaError(
+            f"{cohort.path}: with {'one' if atlases else 'no'} atlas, "
+            "each target needs --partners 2 or more to lie in a loop"
+        )
     pairs = min(scans * (scans - 1), 2 * scans * len(atlases) + len(targets) * count)
     if pairs > limits.PAIRS:
         raise RegqaError(
             f"{cohort.path}: would need {pairs:,} pairs; the limit is {limits.PAIRS:,}, "
             "so use fewer --partners or --atlases"
         )
-    check_loop_count(cohort.path, len(atlases), pairs, label_count=1)
+    check_loop_count(cohort.path, len(cohort.atlases), pairs, label_count=1)
     if count >= len(targets) - 1:
         return None
     chosen = choose_partners(targets, count)
     return {
-        scan.id: [name for name in cohort.ids if name != scan.id] if scan.labels else atlases + chosen[scan.id]
-        for scan in cohort.scans
+        fixed: atlases + chosen[fixed] if fixed in chosen else [name for name in cohort.ids if name != fixed]
+        for fixed in cohort.ids
     }
+
+
+def _usual_partners(cohort: Cohort) -> int | Literal["all"]:
+    if cohort.has_template:
+        return PARTNERS_WITH_TEMPLATE
+    if not cohort.atlases:
+        return PARTNERS_WITHOUT_LABELS
+    return "all" if len(cohort.scans) <= ALL_PAIRS_UP_TO else DEFAULT_PARTNERS
 
 
 def choose_partners(targets: list[str], count: int) -> dict[str, list[str]]:

@@ -10,6 +10,7 @@ from regqa.core.choices import Correction
 from regqa.core.errors import RegqaError
 from regqa.core.messages import some_of
 from regqa.io.archive import open_archive
+from regqa.io.cohorts import TEMPLATE
 from regqa.io.pairs import read_pair
 from regqa.study.corrections import Corrections
 from regqa.study.pair_folder import PairFolder
@@ -20,10 +21,11 @@ def recover_corrections(folder: PairFolder, stated: Collection[Correction]) -> C
     """Take them from the pair files and the cache. What these lack must be `stated`: given anew, or forgotten."""
     plan = folder.plan
     boxes = {name: found for name in plan.corrected if (found := _cached_boxes(folder, name))}
-    linear = {pair: matrix for pair in plan.given if (matrix := _given_matrix(folder, pair)) is not None}
+    given = plan.given.keys() - {f"{name}/{TEMPLATE}" for name in plan.imported}
+    linear = {pair: matrix for pair in sorted(given) if (matrix := _given_matrix(folder, pair)) is not None}
     for lost, kinds in (
         (set(plan.corrected) - boxes.keys(), (Correction.FOREST, Correction.BOXES)),
-        (plan.given.keys() - linear.keys(), (Correction.LINEAR,)),
+        (given - linear.keys(), (Correction.LINEAR,)),
     ):
         if lost and not set(kinds) & set(stated):
             raise RegqaError(

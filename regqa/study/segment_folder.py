@@ -89,6 +89,13 @@ class SegmentFolder:
         with suppress(OSError):
             self._staging.rmdir()
 
+    def delete_own(self, former_targets: list[list[VolumeRow]], inputs: Iterable[Path]) -> None:
+        """What regqa wrote for scans that are no longer targets would pass for current."""
+        kept = {path.resolve() for path in inputs} if former_targets else set()
+        for rows in former_targets:
+            if (own := self.own_file(rows)) and own.resolve() not in kept:
+                own.unlink()
+
     def current_rows(self, estimates: DiceTable) -> RowsByTarget | None:
         """The table's rows on these estimates' targets, or None if they come from others or a file is gone."""
         rows, expected = _by_target(self.table), estimates.target_fingerprints()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -16,13 +16,14 @@ from regqa.core.errors import RegqaError, WriteError
 from regqa.core.image import Image
 from regqa.core.overlap import number_labels
 from regqa.execution.workers import Failure, Workers
-from regqa.io.cohorts import Cohort, Scan, read_cohort
+from regqa.io.cohorts import Cohort, Scan
 from regqa.io.files import PathLike, fingerprint, stamp_of, write_text
 from regqa.io.images import read_image, read_labels, read_mask, read_scan
 from regqa.io.storage import Storage
 from regqa.io.voxels import label_values
 from regqa.organs.hounsfield import why_not_hounsfield
 from regqa.quality.loop_table import targets_among
+from regqa.study.template import Template, study_cohort
 
 CACHE_FOLDER = ".scans"  # in the pairs folder; deleting it costs only time
 _FACTS_VERSION = 2
@@ -61,12 +62,13 @@ class Survey:
 
     cohort: Cohort
     facts: list[Facts]
+    twins: dict[Scan, Facts] = field(default_factory=dict)  # the template as the cohort lists it, which is left out
 
     @cached_property
     def labels(self) -> np.ndarray:
         """Every label's value. A mask saved as 0 and 255 means the label that the other atlases draw."""
         values = {value for facts in self.facts if facts.label_values != [_MASK_VALUE] for value in facts.label_values}
-        return np.array(sorted(values) or [_MASK_VALUE], np.int64)
+        return np.array(sorted(values) or [_MASK_VALUE] * bool(self.cohort.atlases), np.int64)
 
     def by_id(self, fact: str) -> dict[str, str]:
         return {scan.id: getattr(facts, fact) for scan, facts in zip(self.cohort.scans, self.facts, strict=True)}
@@ -74,6 +76,12 @@ class Survey:
     @property
     def targets(self) -> list[int]:
         return targets_among(len(self.facts), self.cohort.atlases)
+
+    def require_atlases(self) -> None:
+        if self.cohort.has_template:
+            raise RegqaError(f"{self.cohort.path}: this study is against a template, so it has no atlas")
+        if not self.cohort.atlases:
+            raise RegqaError(f"{self.cohort.path}: has no atlas: at least one scan needs a label map")
 
     def numbered_labels(self, atlas: int, image: Image | None = None) -> Image:
         """An atlas's label map, with each label replaced by its place in `labels`, counted from 1."""
@@ -93,7 +101,7 @@ def survey_cohort(
     path: PathLike, atlases: Collection[str] | None, workers: Workers, pairs: PathLike | None = None
 ) -> Survey:
     """As `check_cohort`, but trusting what is remembered in a pairs folder about files that have not changed."""
-    return survey_scans(read_cohort(path).with_atlases(atlases), workers, pairs)
+    return survey_scans(study_cohort(path, atlases, Template.find(Path(pairs)) if pairs else None), workers, pairs)
 
 
 def survey_scans(cohort: Cohort, workers: Workers, pairs: PathLike | None) -> Survey:
@@ -108,17 +116,25 @@ def survey_scans(cohort: Cohort, workers: Workers, pairs: PathLike | None) -> Su
             failures[scan] = outcome.message(scan.image)
         else:
             found[scan] = outcome
+    twins = _twins_of_template(cohort, found)
+    cohort = replace(cohort, scans=[scan for scan in cohort.scans if scan not in twins])
     problems = (
         cohort.problems + [failures[scan] for scan in unread if scan in failures] + _problems_between(cohort, found)
     )
     if problems:
         raise RegqaError("\n".join(dict.fromkeys(problems)))
-    return Survey(cohort, [found[scan] for scan in cohort.scans])
+    return Survey(cohort, [found[scan] for scan in cohort.scans], twins)
+
+
+def _twins_of_template(cohort: Cohort, found: dict[Scan, Facts]) -> dict[Scan, Facts]:
+    if not (cohort.has_template and (template := found.get(cohort.scans[0]))):
+        return {}
+    return {scan: facts for scan, facts in found.items() if facts is not template and facts.voxels == template.voxels}
 
 
 def remember(survey: Survey, pairs: Path) -> None:
     with suppress(WriteError):  # the folder may be someone else's
-        for scan, facts in zip(survey.cohort.scans, survey.facts, strict=True):
+        for scan, facts in [*zip(survey.cohort.scans, survey.facts, strict=True), *survey.twins.items()]:
             if _recall(pairs, scan) != facts:
                 write_text(_memory(pairs, scan), json.dumps(asdict(facts)))
 
@@ -172,8 +188,6 @@ def _problems_between(cohort: Cohort, found: dict[Scan, Facts]) -> list[str]:
     problems = []
     if len(cohort.scans) < 3:
         problems.append(f"{cohort.path}: has {len(cohort.scans)} scans, and a loop needs at least three")
-    if not cohort.atlases:
-        problems.append(f"{cohort.path}: has no atlas: at least one scan needs a label map")
     readable = [(scan, found[scan]) for scan in cohort.scans if scan in found]
     usual_ndim = 3 if 2 * sum(facts.ndim == 3 for _, facts in readable) >= len(readable) else 2
     drawn = {value for _, facts in readable if facts.label_values != [_MASK_VALUE] for value in facts.label_values}

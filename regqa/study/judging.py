@@ -1,0 +1,110 @@
+"""A cohort's pairs held against the loops that they lie in, at a fixed cost for each pair."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from cachetools import LRUCache, cached
+
+from regqa.core.errors import RegqaError, WriteError
+from regqa.core.transform import PointMap, Transform
+from regqa.io.files import fingerprint
+from regqa.io.inputs import InputScan
+from regqa.organs.forest_files import ForestFile
+from regqa.quality.comparison import Comparison, Opinion, Probe
+from regqa.quality.verdicts import is_mirrored
+from regqa.registration.opinions import mirror_lead, second_opinions
+from regqa.registration.prepared import PreparedScan, prepare, starting_point
+from regqa.registration.starts import Start
+from regqa.study.pair_folder import CohortPairs
+from regqa.study.plan import ENGINE_VERSION
+from regqa.study.scan_cache import read_prepared, write_prepared
+
+_PATHS = 6  # through third scans, for each pair
+_SKETCH_NODES = 60_000
+_SKETCH_BYTES = 200 << 20
+_MIRROR_TRIALS = 2  # one alone could be the other scan's fault
+
+
+@dataclass
+class Judging:
+    """Scans are given by their places in the cohort."""
+
+    registrations: CohortPairs
+
+    def __reduce__(self) -> tuple[type, tuple[CohortPairs]]:
+        return Judging, (self.registrations,)  # a worker starts with empty caches
+
+    def __post_init__(self) -> None:
+        self.scan = cached(LRUCache(3))(self._read_scan)
+        self._sketch = cached(LRUCache(_SKETCH_BYTES, lambda sketch: sketch.field.nbytes + 4096))(self._read_sketch)
+
+    def compare(self, moving: int, fixed: int, transform: Transform) -> Comparison:
+        first, second = self.scan(fixed), self.scan(moving)
+        opinions = list(self._paths(moving, fixed))
+        if self.registrations.folder.plan.engine != ENGINE_VERSION:
+            # Loops are blind to a mistake that a tool makes in every pair, and its reverse may be a mere inverse.
+            start = starting_point(first, second)
+            own = [start.rough] if opinions else second_opinions(first, second, transform, start)
+            opinions += [[each] for each in own]
+        elif self.registrations.has(fixed, moving):
+            opinions.append([self._sketch(fixed, moving).inverse])
+        if not opinions:
+            opinions = [[each] for each in second_opinions(first, second, transform, starting_point(first, second))]
+        return Probe(first.pyramid, second.pyramid).compare(transform, opinions)
+
+    def looks_mirrored(self, fixed: int) -> bool:
+        def lead(moving: int) -> float:
+            linear = self._sketch(moving, fixed).linear
+            start = Start(self.scan(fixed).pyramid, self.scan(moving).pyramid, linear)
+            return mirror_lead(start) if np.linalg.det(linear) > 0 else 1.0
+
+        others = self.registrations.moving_of[fixed][:_MIRROR_TRIALS]
+        return len(others) == _MIRROR_TRIALS and all(is_mirrored(lead(moving)) for moving in others)
+
+    def _paths(self, moving: int, fixed: int) -> Iterator[Opinion]:
+        """The same few scans serve every pair that they can, so that their transforms are read once."""
+        for third in sorted(self._neighbours[moving] & self._neighbours[fixed], key=self._ranks.__getitem__)[:_PATHS]:
+            yield [self._step(fixed, third), self._step(third, moving)]
+
+    def _step(self, start: int, end: int) -> PointMap:
+        return self._sketch(end, start) if self.registrations.has(end, start) else self._sketch(start, end).inverse
+
+    @cached_property
+    def _neighbours(self) -> list[set[int]]:
+        neighbours = [set(movings) for movings in self.registrations.moving_of]
+        for fixed, movings in enumerate(self.registrations.moving_of):
+            for moving in movings:
+                neighbours[moving].add(fixed)
+        return neighbours
+
+    @cached_property
+    def _ranks(self) -> list[str]:
+        return [fingerprint(name) for name in self.registrations.survey.cohort.ids]
+
+    @cached_property
+    def _forest(self) -> ForestFile:
+        return ForestFile(None)
+
+    def _read_sketch(self, moving: int, fixed: int) -> Transform:
+        transform = self.registrations.load(moving, fixed)
+        while transform.control.size > _SKETCH_NODES:
+            transform = transform.halved()
+        return transform
+
+    def _read_scan(self, index: int) -> PreparedScan:
+        """As it was registered. Imports and pairs of another engine get a cache of their own."""
+        folder, listed = self.registrations.folder, self.registrations.survey.cohort.scans[index]
+        key, path = folder.plan.keys[listed.id] + folder.plan.layouts[listed.id], folder.prepared_file(listed.id)
+        own = path.with_suffix(f".prepared{ENGINE_VERSION}")
+        for candidate in [path] * (folder.plan.engine == ENGINE_VERSION) + [own]:
+            with suppress(RegqaError):
+                return read_prepared(candidate, key)
+        scan = prepare(InputScan.read(listed.image, listed.mask), self._forest)
+        with suppress(WriteError):  # the folder may be someone else's
+            write_prepared(own, scan, key)
+        return scan

@@ -1,0 +1,26 @@
+"""One verdict for each scan of a study."""
+
+from typing import NamedTuple
+
+from regqa.core.choices import Verdict
+from regqa.io.files import PathLike
+from regqa.io.tables import read_table, write_table
+
+
+class ScanRow(NamedTuple):
+    id: str
+    verdict: Verdict
+    dice: float  # estimated, of its segmentation
+    error_mm: float
+    reason: str
+
+
+def write_scan_rows(path: PathLike, rows: list[ScanRow]) -> None:
+    cells = (
+        (row.id, row.verdict.value, round(row.dice, 4), "", "", round(row.error_mm, 2), row.reason, "") for row in rows
+    )
+    write_table(path, ("id", "verdict", "dice", "low", "high", "error_mm", "reason", "review"), cells)
+
+
+def read_scan_verdicts(path: PathLike) -> dict[str, Verdict]:
+    return {row.text("id"): Verdict(row.text("verdict")) for row in read_table(path, ("id", "verdict"))}
