@@ -32,6 +32,13 @@ def jacobian_determinants(transform: PointMap, grid: Grid) -> np.ndarray:
         before = min(planes.start, 1)
         wider = grid.cropped((slice(planes.start - before, planes.stop + 1), *rest))
         positions = transform.trace(wider, Grid(wider.shape, transform.linear @ wider.affine))[..., grid.axes]
-        slopes = np.stack(np.gradient(positions, axis=tuple(range(3)[grid.axes])), axis=-1)
-        determinants[planes] = np.linalg.det(slopes[before : before + planes.stop - planes.start])
+        slopes = np.gradient(positions, axis=tuple(range(3)[grid.axes]))
+        determinants[planes] = _determinants(*slopes)[before : before + planes.stop - planes.start]
     return determinants * np.float32(np.linalg.det(transform.linear))
+
+
+def _determinants(first: np.ndarray, second: np.ndarray, third: np.ndarray | None = None) -> np.ndarray:
+    """Of the matrices with these columns. LAPACK would be called for each one."""
+    if third is None:
+        return first[..., 0] * second[..., 1] - first[..., 1] * second[..., 0]
+    return np.einsum("...i,...i", np.cross(first, second), third)

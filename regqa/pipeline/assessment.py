@@ -17,12 +17,12 @@ from regqa.io.images import ImageSource, check_image_output, stem
 from regqa.io.inputs import InputScan, check_same_dimension
 from regqa.organs.forest_files import forest_path
 from regqa.pipeline.single import check_matrix, prepare_both, read_both
-from regqa.quality.verdicts import Finding
+from regqa.quality.verdicts import Finding, judge
 from regqa.registration.backwards import is_backwards
 from regqa.registration.prepared import PreparedScan
 from regqa.registration.result import Registration
 from regqa.study.error_tables import ErrorTable, write_error_map
-from regqa.study.single_pair import assess_pair
+from regqa.study.single_pair import examine_pair
 
 
 @checked
@@ -62,7 +62,7 @@ def assess(
             judged, findings = _of_files(names, tool or "", [fixed, moving], scans, prepared, outputs)
         ids = _id_of(scans[1]), _id_of(scans[0])
         del scans  # large ones hold more memory than all the rest of the work
-        assessment = assess_pair(first, second, judged, None, findings)
+        assessment = judge(examine_pair(first, second, judged, None, findings))
     if output:
         ErrorTable({ids: assessment}).write(output)
     if error_map and assessment.errors:

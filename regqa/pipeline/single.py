@@ -217,10 +217,11 @@ def check_matrix(name: str, matrix: np.ndarray) -> np.ndarray:
 def _assess(
     fixed: PreparedScan, moving: PreparedScan, transform: Transform, start: Start, jobs: int | None
 ) -> Assessment:
-    from regqa.study.single_pair import assess_pair  # as in `localize`
+    from regqa.quality.verdicts import judge  # as in `localize`
+    from regqa.study.single_pair import examine_pair
 
     with threads(allowed_jobs(jobs)):
-        return assess_pair(fixed, moving, transform, start)
+        return judge(examine_pair(fixed, moving, transform, start))
 
 
 def read_both(

@@ -21,7 +21,7 @@ from regqa.io.pairs import write_pair
 from regqa.io.tables import write_table
 from regqa.pipeline.errors import estimate_error
 from regqa.quality.regions import Regions
-from regqa.quality.verdicts import faults_of, judge
+from regqa.quality.verdicts import judge
 from regqa.registration.prepared import register_pair
 from regqa.study.error_tables import ErrorTable
 from regqa.study.judging import Judging
@@ -66,9 +66,7 @@ def _offer(context: tuple[Judging, Layout], task: tuple[str, Verdict]) -> bool:
     (judging, layout), (name, to_beat) = context, task
     place = judging.registrations.survey.cohort.places[name]
     own = register_pair(judging.scan(0), judging.scan(place), "")
-    evidence = judging.compare(place, 0, own.transform).evidence
-    verdict = judge(evidence, faults_of(own.transform.linear, own.positive_jacobian, own.note)).verdict
-    if is_better := verdict.severity < to_beat.severity:
+    if is_better := judge(judging.examine(place, 0, own)).verdict.severity < to_beat.severity:
         write_pair(layout.offered / f"{name}.npz", own)
     return is_better
 

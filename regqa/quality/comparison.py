@@ -15,6 +15,7 @@ import numpy as np
 
 from regqa.core.box_filter import box_mean
 from regqa.core.image import IDENTITY, Image, apply_matrix
+from regqa.core.resample import resize
 from regqa.core.transform import PointMap, Transform, fit_matrix
 from regqa.registration.contrast import local_correlation
 from regqa.registration.deformable import rough_level
@@ -27,6 +28,8 @@ _NEARLY_AS_GOOD = 0.85  # of the best opinion's fit
 # Good pairs disagree widely wherever one body has no counterpart in the other. Failed ones agree nowhere.
 _LOWER_QUARTILE = 0.25
 _FITTED_POINTS = 3000
+_CLEAR_MOVE = 0.08  # of the scan's size; a longer one is no surer a sign
+_NOISE = 0.05  # keeps a near-perfect correlation from counting without bound
 _TINY = 1e-6
 
 
@@ -43,9 +46,17 @@ class Evidence(NamedTuple):
     error: float
 
 
+class LocalFit(NamedTuple):
+    """On the grid of the errors."""
+
+    match: np.ndarray  # the size of the local correlation
+    misfit: np.ndarray  # high where the opinions ask for a move, and the images bear them out
+
+
 class Comparison(NamedTuple):
     evidence: Evidence
-    errors: Image  # NaN where the scans share nothing
+    errors: Image | None  # NaN where the scans share nothing
+    local: LocalFit | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +108,7 @@ class Probe:
         """People scan what they want to see in the middle."""
         return (np.exp(-self._squared_radii / self.size**2) * self.content).astype(np.float32)
 
-    def compare(self, transform: Transform, opinions: Sequence[Opinion]) -> Comparison:
+    def compare(self, transform: Transform, opinions: Sequence[Opinion], locally: bool = False) -> Comparison:
         """A linear transform is asked to be no better than the linear part of each opinion."""
         own, views = self._follow([transform]), [self._follow(opinion) for opinion in opinions]
         fits = np.array([view.fit for view in views]) + _TINY
@@ -112,14 +123,11 @@ class Probe:
         ]
         errors, shared = _lengths(consensus.landed - own.landed), consensus.overlay.overlap | own.overlay.overlap
         shown = shared & (box_mean(self.content.astype(np.float32), 1) > _TINY)
+        logarithms = np.log(np.add(distances, _TINY * self.size))
         bent = views[fits.argmax()] if transform.is_linear else own
         evidence = Evidence(
             self.size,
-            float(
-                np.exp(
-                    np.average(np.log(np.add(distances, _TINY * self.size)), weights=(fits / fits.max()) ** _FIT_POWER)
-                )
-            ),
+            float(np.exp(np.average(logarithms, weights=(fits / fits.max()) ** _FIT_POWER))),
             bent.overlay.agreement(),
             float(own.overlay.overlap[self.content].mean()),
             (corrected.fit if transform.is_linear else float(fits.max())) - own.fit,
@@ -128,15 +136,34 @@ class Probe:
             float(np.average(errors, weights=consensus.trust)) if shown.any() else np.nan,
         )
         grid = self.fixed.levels[self.level].grid
-        return Comparison(evidence, Image(np.where(shown, errors, np.nan).astype(np.float32), grid))
+        local = self._local_fit(transform, own, consensus) if locally else None
+        return Comparison(evidence, Image(np.where(shown, errors, np.nan).astype(np.float32), grid), local)
+
+    def _local_fit(self, transform: Transform, own: _View, consensus: _View) -> LocalFit:
+        """One level finer, where a small error shows. The move is smoothed, so mere finer detail gains nothing."""
+        level = max(self.level - 1, 0)
+        coarse, fine = (self.fixed.levels[each].grid for each in (self.level, level))
+        move = (consensus.landed - own.landed).astype(np.float32)
+        smoothed = [resize(Image(box_mean(move[..., axis], 1), coarse), fine).voxels for axis in range(3)]
+        landed = transform.map_points(fine.points())
+        before, after = (
+            resize(Image(self._match(level, each)[1], fine), coarse).voxels
+            for each in (landed, landed + np.stack(smoothed, axis=-1))
+        )
+        gain = np.log((1 + _NOISE - before.clip(0, 1)) / (1 + _NOISE - after.clip(0, 1))).clip(0)
+        length = np.minimum(_lengths(move) / np.float32(_CLEAR_MOVE * self.size), 1)
+        return LocalFit(before, np.sqrt(box_mean(gain * length * own.overlay.overlap, 2).clip(0)))
+
+    def _match(self, level: int, landed: np.ndarray) -> tuple[Overlay, np.ndarray]:
+        transform = Transform.through(IDENTITY, self.fixed.levels[level].grid, landed)
+        overlay = Overlay.of(self.fixed, level, self.moving, transform)
+        return overlay, np.abs(local_correlation(overlay.grey, overlay.warped, 2)) * overlay.overlap
 
     def _follow(self, path: Opinion) -> _View:
         return self._view(reduce(lambda points, step: step.map_points(points), path, self.points))
 
     def _view(self, landed: np.ndarray) -> _View:
-        transform = Transform.through(IDENTITY, self.fixed.levels[self.level].grid, landed)
-        overlay = Overlay.of(self.fixed, self.level, self.moving, transform)
-        correlation = np.abs(local_correlation(overlay.grey, overlay.warped, 2)) * overlay.overlap
+        overlay, correlation = self._match(self.level, landed)
         trust = (box_mean(correlation, 1) ** 2 * overlay.overlap + _TINY) * self._central
         return _View(landed, overlay, correlation, float(np.average(correlation, weights=self._central)), trust)
 

@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 import numpy as np
+from scipy import ndimage
 
+from regqa.core.assessment import Assessment
+from regqa.core.box_filter import box_mean
 from regqa.core.choices import Verdict
-from regqa.core.image import Image
-from regqa.quality.comparison import Evidence
-from regqa.quality.verdicts import Finding
+from regqa.core.image import Image, apply_matrix
+from regqa.quality.comparison import Comparison
+from regqa.quality.verdicts import RISK_WEIGHTS, Examined, Finding, judge, with_findings
 
 Key = TypeVar("Key")
 _FEWEST = 6  # registrations that show what is usual
@@ -17,27 +20,69 @@ _LEAST_SPREAD = 0.15  # in logarithms, so that a tight cohort is not held to tri
 _TRIFLE = 0.01  # of the scan's size
 _MAD_TO_SD = 1.4826
 _SAMPLE = 200  # maps that show what is usual at each place
+_NEAR = 5  # voxels of a map, across
+_LEAST_MISFIT = 0.25  # of the median over the scan
+_UNUSUAL_MISFIT = 3.0  # times the usual
+_AROUND_PEAK = 0.8
 
 
-def unusually_far(evidence: Mapping[Key, Evidence]) -> dict[Key, Finding]:
-    if len(evidence) < _FEWEST:
+def judge_together(examined: Mapping[Key, Examined], weights: np.ndarray = RISK_WEIGHTS) -> dict[Key, Assessment]:
+    """Each registration alone, and then those that have not failed against what is usual among them."""
+    verdicts = {key: judge(each, weights) for key, each in examined.items()}
+    left = {key: examined[key].comparison for key, each in verdicts.items() if each.verdict is not Verdict.FAILED}
+    # Those onto a template may be another tool's, with errors of another size.
+    onto_template = {key: each for key, each in left.items() if each.errors}
+    others = {key: each for key, each in left.items() if key not in onto_template}
+    findings = _unusual_places(onto_template) | _unusually_far(onto_template) | _unusually_far(others)
+    return verdicts | {
+        key: with_findings(verdicts[key], [finding])
+        for key, finding in findings.items()
+        if verdicts[key].verdict is Verdict.GOOD
+    }
+
+
+def _unusually_far(compared: Mapping[Key, Comparison]) -> dict[Key, Finding]:
+    if len(compared) < _FEWEST:
         return {}
-    distances = np.array([each.distance / each.size for each in evidence.values()]) + _TRIFLE
-    scores = _standard_scores(np.log(distances), np.log(distances))
+    distances = np.array([each.evidence.distance / each.evidence.size for each in compared.values()]) + _TRIFLE
+    low, usual = np.percentile(np.log(distances), [25, 50])  # failures do not reach the lower half
+    scores = (np.log(distances) - usual) / max((usual - low) * _MAD_TO_SD, _LEAST_SPREAD)
     factors = distances / np.median(distances)
     return {
         key: Finding(Verdict.CHECK, f"it lies {factor:.1f} times as far from other ways to register as is usual here")
-        for key, score, factor in zip(evidence, scores, factors, strict=True)
+        for key, score, factor in zip(compared, scores, factors, strict=True)
         if score > _UNUSUAL
     }
 
 
-def unusual_places(maps: Mapping[Key, Image], size: float) -> dict[Key, Finding]:
-    """Of registrations onto one fixed scan, those that are far off where the others are not."""
-    return {}
+def _unusual_places(compared: Mapping[Key, Comparison]) -> dict[Key, Finding]:
+    """Of registrations onto one fixed scan, those that misfit at a place near which the others fit."""
+    maps = {key: (each.errors, each.local) for key, each in compared.items() if each.errors and each.local}
+    if len(maps) < _FEWEST:
+        return {}
+    sample = list(maps.values())[:: len(maps) // _SAMPLE + 1]
+    content = np.mean([np.isfinite(errors.voxels) for errors, _ in sample], axis=0) > 0.5
+    if not content.any():
+        return {}
+    usual = _typical([ndimage.maximum_filter(local.misfit, _NEAR) for _, local in sample])
+    usual += _LEAST_MISFIT * np.median(usual[content]) + 1e-3
+    # Where scans seldom match, as in the neck, no registration is expected to be right.
+    match = _typical([local.match for _, local in sample])
+    weights = np.minimum(match / (np.percentile(match[content], 75) + 1e-3), 1) ** 2 / usual
+    findings = {}
+    for key, (errors, local) in maps.items():
+        scores = local.misfit * weights * np.isfinite(errors.voxels)
+        if scores.max() > _UNUSUAL_MISFIT:
+            findings[key] = Finding(Verdict.CHECK, _where(errors, scores))
+    return findings
 
 
-def _standard_scores(values: np.ndarray, sample: np.ndarray) -> np.ndarray:
-    """The spread is taken from the lower half, which failures do not reach."""
-    low, usual = np.percentile(sample, [25, 50], axis=0)
-    return (values - usual) / np.maximum((usual - low) * _MAD_TO_SD, _LEAST_SPREAD)
+def _typical(maps: list[np.ndarray]) -> np.ndarray:
+    return box_mean(np.median(maps, axis=0), 1)
+
+
+def _where(errors: Image, scores: np.ndarray) -> str:
+    sizes = np.where(scores > _AROUND_PEAK * scores.max(), errors.voxels, 0)
+    point = apply_matrix(errors.grid.affine, np.unravel_index(sizes.argmax(), sizes.shape))
+    place = f" near RAS {', '.join(f'{round(each)}' for each in point)}" if errors.grid.ndim == 3 else ""
+    return f"it is about {sizes.max():.0f} mm off in one place{place}, where the other scans fit"

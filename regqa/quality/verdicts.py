@@ -1,7 +1,7 @@
 """From the evidence on a registration to its risk, verdict and reason."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from regqa.core.assessment import Assessment
 from regqa.core.choices import Verdict
-from regqa.quality.comparison import Evidence
+from regqa.quality.comparison import Comparison, Evidence
 
 # Of a logistic regression on `risk_terms`, from scripts/benchmark_verdicts.py.
 RISK_WEIGHTS = np.array([9.0, 4.0, -4.0, 4.0])
@@ -30,6 +30,11 @@ class Finding(NamedTuple):
     reason: str
 
 
+class Examined(NamedTuple):
+    comparison: Comparison
+    findings: list[Finding]
+
+
 def risk_terms(evidence: Evidence) -> list[float]:
     return [1.0, math.log(evidence.distance / evidence.size + _DISTANCE_FLOOR), evidence.agreement, evidence.lead]
 
@@ -38,11 +43,12 @@ def verdict_at(risk: float) -> Verdict:
     return [verdict for verdict, least in LEAST_RISK.items() if risk >= least][-1]
 
 
-def judge(evidence: Evidence, findings: Iterable[Finding] = (), weights: np.ndarray = RISK_WEIGHTS) -> Assessment:
+def judge(examined: Examined, weights: np.ndarray = RISK_WEIGHTS) -> Assessment:
+    evidence = examined.comparison.evidence
     risk = round(1 / (1 + math.exp(-float(weights @ risk_terms(evidence)))), 6)
     verdict = verdict_at(risk)
-    weighed = Assessment(verdict, risk, evidence.error, _reason(evidence, verdict))
-    return with_findings(weighed, [*findings, *_findings_in(evidence, verdict)])
+    weighed = Assessment(verdict, risk, evidence.error, _reason(evidence, verdict), examined.comparison.errors)
+    return with_findings(weighed, [*examined.findings, *_findings_in(evidence, verdict)])
 
 
 def with_findings(assessment: Assessment, findings: list[Finding]) -> Assessment:

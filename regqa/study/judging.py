@@ -14,9 +14,10 @@ from regqa.core.errors import RegqaError, WriteError
 from regqa.core.transform import PointMap, Transform
 from regqa.io.files import fingerprint
 from regqa.io.inputs import InputScan
+from regqa.io.pairs import Pair
 from regqa.organs.forest_files import ForestFile
 from regqa.quality.comparison import Comparison, Opinion, Probe
-from regqa.quality.verdicts import is_mirrored
+from regqa.quality.verdicts import Examined, faults_of, is_mirrored
 from regqa.registration.opinions import mirror_lead, second_opinions
 from regqa.registration.prepared import PreparedScan, prepare, starting_point
 from regqa.registration.starts import Start
@@ -43,6 +44,10 @@ class Judging:
         self.scan = cached(LRUCache(3))(self._read_scan)
         self._sketch = cached(LRUCache(_SKETCH_BYTES, lambda sketch: sketch.field.nbytes + 4096))(self._read_sketch)
 
+    def examine(self, moving: int, fixed: int, pair: Pair) -> Examined:
+        faults = faults_of(pair.transform.linear, pair.positive_jacobian, pair.note)
+        return Examined(self.compare(moving, fixed, pair.transform), faults)
+
     def compare(self, moving: int, fixed: int, transform: Transform) -> Comparison:
         first, second = self.scan(fixed), self.scan(moving)
         opinions = list(self._paths(moving, fixed))
@@ -55,7 +60,10 @@ class Judging:
             opinions.append([self._sketch(fixed, moving).inverse])
         if not opinions:
             opinions = [[each] for each in second_opinions(first, second, transform, starting_point(first, second))]
-        return Probe(first.pyramid, second.pyramid).compare(transform, opinions)
+        return Probe(first.pyramid, second.pyramid).compare(transform, opinions, self.is_template(fixed))
+
+    def is_template(self, place: int) -> bool:
+        return self.registrations.survey.cohort.has_template and place == 0
 
     def looks_mirrored(self, fixed: int) -> bool:
         def lead(moving: int) -> float:

@@ -1,31 +1,29 @@
-"""The verdict on a registration that has no cohort around it."""
+"""Examining a registration that has no cohort around it."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
-from regqa.core.assessment import Assessment
 from regqa.core.transform import Transform
 from regqa.quality.comparison import Probe
-from regqa.quality.verdicts import Finding, faults_of, is_mirrored, judge, mirror_finding
+from regqa.quality.verdicts import Examined, Finding, faults_of, is_mirrored, mirror_finding
 from regqa.registration.folding import unfolded_share
 from regqa.registration.opinions import mirror_lead, second_opinions
 from regqa.registration.prepared import PreparedScan, anatomy_note, starting_point
 from regqa.registration.starts import Start
 
 
-def assess_pair(
+def examine_pair(
     fixed: PreparedScan,
     moving: PreparedScan,
     transform: Transform,
     start: Start | None = None,
     findings: Iterable[Finding] = (),
-) -> Assessment:
+) -> Examined:
     """`start` is regqa's own for the pair, if that is at hand."""
     start = start or starting_point(fixed, moving)
     probe = Probe(fixed.pyramid, moving.pyramid)
-    evidence, errors = probe.compare(transform, [[each] for each in second_opinions(fixed, moving, transform, start)])
+    comparison = probe.compare(transform, [[each] for each in second_opinions(fixed, moving, transform, start)])
     unfolded = unfolded_share(transform, fixed.pyramid.levels[probe.level].grid)
     findings = [*findings, *faults_of(transform.linear, unfolded, anatomy_note(fixed, moving))]
     if is_mirrored(mirror_lead(start)):
         findings.append(mirror_finding("one of the scans"))
-    return replace(judge(evidence, findings), errors=errors)
+    return Examined(comparison, findings)
