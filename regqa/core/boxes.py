@@ -19,6 +19,7 @@ class Boxes:
     sd: np.ndarray
     in_view: np.ndarray
     degrees_turned: float = 0.0  # by which the body was found to lie otherwise than the header says
+    mirror_lead: float = 1.0  # the factor by which the forest is surer of the scan's mirror image
 
     @classmethod
     def from_rows(cls, rows: Sequence[Sequence[Any]]) -> "Boxes":

@@ -44,24 +44,33 @@ def find_organs(image: Image, forest: Forest) -> Boxes:
         raise NoOrgans(reason)
     if image.grid.extent.max() > MAX_EXTENT:
         raise NoOrgans(f"it is {image.grid.extent.max() / 1000:.1f} m long")
-    appearance, turn = _upright(image, forest)
+    coarse, turn = _upright(image, forest)
+    appearance = Appearance.of(coarse)
     votes = vote(appearance, forest)
     if strangeness(appearance, votes.scatter, forest) > _STRANGEST:
         raise NoOrgans("it does not show the part of the body that the forest knows")
     found = Boxes(forest.organs, votes.faces, votes.sd * forest.sd_scale, share_in_view(votes.faces, appearance.grid))
     boxes = found.turned(turn.T)
     # Rounded as the table is, so that saved boxes give the same registration.
-    return Boxes(forest.organs, boxes.faces.round(3), boxes.sd.round(3), boxes.in_view.round(3), degrees_of(turn))
+    rounded = boxes.faces.round(3), boxes.sd.round(3), boxes.in_view.round(3)
+    return Boxes(forest.organs, *rounded, degrees_of(turn), _mirror_lead(coarse, forest))
 
 
-def _upright(image: Image, forest: Forest) -> tuple[Appearance, np.ndarray]:
+def _mirror_lead(coarse: Image, forest: Forest) -> float:
+    """The ratio of the votes' variances."""
+    views = (Appearance.of(Image(coarse.voxels[::step].copy(), coarse.grid)) for step in (1, -1))
+    own, mirrored = (np.log(_vote_on_organs(view, forest, _GLANCE_VOTERS)[1]).mean() for view in views)
+    return float(np.exp(2 * (own - mirrored)))
+
+
+def _upright(image: Image, forest: Forest) -> tuple[Image, np.ndarray]:
     """The scan as its header has it, unless the forest is surer of it with the axes swapped.
 
     A body that lies face down, or a little askew, puzzles the forest only slightly, so those two are always tried.
     """
     small = shrink(image)
-    stated = Appearance.of(upright_body(small))
-    doubt, is_askew = _doubt(stated, forest), degrees_of(frame_of(image.grid)) > _ASKEW
+    stated = upright_body(small)
+    doubt, is_askew = _doubt(Appearance.of(stated), forest), degrees_of(frame_of(image.grid)) > _ASKEW
     turns = CUBE_TURNS if doubt > _IN_DOUBT else [_FACE_DOWN, *[np.eye(3)] * is_askew]
     views = [Appearance.of(upright_body(laid_along_axes(small, turn)[0])) for turn in turns]
     shortlist = list(range(len(views)))
@@ -71,7 +80,7 @@ def _upright(image: Image, forest: Forest) -> tuple[Appearance, np.ndarray]:
     if least >= min(_SURER * doubt, _CREDIBLE):
         return stated, np.eye(3)
     turned, turn = laid_along_axes(image, turns[best])
-    return Appearance.of(coarsen(turned)), turn
+    return coarsen(turned), turn
 
 
 def _doubt(appearance: Appearance, forest: Forest, voters: int = _GLANCE_VOTERS) -> float:

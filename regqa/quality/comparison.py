@@ -44,6 +44,8 @@ class Evidence(NamedTuple):
     offset: float  # the length of the linear correction that the opinions ask for
     offset_gain: float  # the share of the misfit which that removes
     error: float
+    rival: float = 0.0  # from a linear transform to the opinions' linear part that fits best
+    rival_gain: float = 0.0  # the share by which that fits better
 
 
 class LocalFit(NamedTuple):
@@ -134,10 +136,17 @@ class Probe:
             float(np.average(_lengths(corrected.landed - own.landed), weights=consensus.trust)),
             (corrected.fit - own.fit) / max(1 - own.fit, _TINY),
             float(np.average(errors, weights=consensus.trust)) if shown.any() else np.nan,
+            *(self._rival(own, opinions) if transform.is_linear else ()),
         )
         grid = self.fixed.levels[self.level].grid
         local = self._local_fit(transform, own, consensus) if locally else None
         return Comparison(evidence, Image(np.where(shown, errors, np.nan).astype(np.float32), grid), local)
+
+    def _rival(self, own: _View, opinions: Sequence[Opinion]) -> tuple[float, float]:
+        matrices = [reduce(lambda matrix, step: step.linear @ matrix, path, IDENTITY) for path in opinions]
+        best = max((self._view(apply_matrix(matrix, self.points)) for matrix in matrices), key=lambda view: view.fit)
+        distance = float(np.average(_lengths(best.landed - own.landed), weights=best.trust))
+        return distance, 1 - own.fit / (best.fit + _TINY)
 
     def _local_fit(self, transform: Transform, own: _View, consensus: _View) -> LocalFit:
         """One level finer, where a small error shows. The move is smoothed, so mere finer detail gains nothing."""

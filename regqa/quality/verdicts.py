@@ -19,8 +19,9 @@ _UNLIKE = 0.2  # an agreement that scans of one part of the body stay above
 _BETTER_FIT = 0.05
 _MOSTLY_OUTSIDE = 0.3
 _CLEAR_OFFSET, _CLEAR_GAIN = 0.03, 0.2  # of the scan's size, and of the misfit
-_MIRRORED = 1.08  # symmetric bodies reach 1.04
+_MIRRORED = 1.05  # symmetric bodies reach 1.04
 _FOLDED = 0.01
+_FAR_RIVAL, _BETTER_RIVAL = 0.05, 0.004  # of the scan's size, and that times the share by which it fits better
 
 
 class Finding(NamedTuple):
@@ -89,6 +90,8 @@ def _findings_in(evidence: Evidence, verdict: Verdict) -> Iterator[Finding]:
         yield Finding(Verdict.CHECK, "the scans hardly look alike")
     elif evidence.offset > _CLEAR_OFFSET * evidence.size and evidence.offset_gain > _CLEAR_GAIN:
         yield Finding(Verdict.CHECK, f"the scans match clearly better if it is moved by about {evidence.offset:.0f} mm")
+    elif (apart := evidence.rival / evidence.size) > _FAR_RIVAL and apart * evidence.rival_gain > _BETTER_RIVAL:
+        yield Finding(Verdict.CHECK, f"another linear transform, about {evidence.rival:.0f} mm away, matches better")
 
 
 def _reason(evidence: Evidence, verdict: Verdict) -> str:

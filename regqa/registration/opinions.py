@@ -1,5 +1,7 @@
 """Second opinions on one pair, from registering it again."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from regqa.core.image import scale_and_shift
@@ -20,8 +22,11 @@ def second_opinions(fixed: PreparedScan, moving: PreparedScan, transform: Transf
     return [*opinions, fit_finely(fixed.pyramid, moving.pyramid, start.rough)]
 
 
-def mirror_lead(start: Start) -> float:
-    """The factor by which the scans match better with left and right exchanged in one of them. A slice has neither."""
+def mirror_lead(start: Start, suspects: Iterable[PreparedScan]) -> float:
+    """The factor by which the scans match better with left and right exchanged in one of them. A slice has neither.
+
+    The body wall is the same either way and drowns out the organs, so in CT the forest has a say too.
+    """
     grid = start.fixed.finest.grid
     if grid.ndim == 2:
         return 1.0
@@ -32,7 +37,8 @@ def mirror_lead(start: Start) -> float:
     content = level.points()[start.fixed.content(len(start.fixed.levels) - 1)]
     centre = content.mean(axis=0) if len(content) else grid.centre
     linear = start.linear @ scale_and_shift(shift=centre) @ as_matrix(mirror) @ scale_and_shift(shift=-centre)
-    return Start(start.fixed, start.moving, linear).agreement / max(start.agreement, 0.01)
+    by_forest = max(scan.boxes.mirror_lead if scan.boxes else 1.0 for scan in suspects)
+    return by_forest * Start(start.fixed, start.moving, linear).agreement / max(start.agreement, 0.01)
 
 
 def _reverse(fixed: PreparedScan, moving: PreparedScan, start: Start) -> Start:

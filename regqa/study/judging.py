@@ -69,7 +69,7 @@ class Judging:
         def lead(moving: int) -> float:
             linear = self._sketch(moving, fixed).linear
             start = Start(self.scan(fixed).pyramid, self.scan(moving).pyramid, linear)
-            return mirror_lead(start) if np.linalg.det(linear) > 0 else 1.0
+            return mirror_lead(start, [self.scan(fixed)]) if np.linalg.det(linear) > 0 else 1.0
 
         others = self.registrations.moving_of[fixed][:_MIRROR_TRIALS]
         return len(others) == _MIRROR_TRIALS and all(is_mirrored(lead(moving)) for moving in others)

@@ -27,7 +27,11 @@ def write_prepared(path: Path, scan: PreparedScan, key: str) -> None:
         stored_affine=scan.storage.affine,
         voxels=scan.voxels,
         why_no_boxes=scan.why_no_boxes,
-        **({"organs": boxes.organs, "faces": boxes.faces, "sd": boxes.sd, "in_view": boxes.in_view} if boxes else {}),
+        **(
+            {name: getattr(boxes, name) for name in ("organs", "faces", "sd", "in_view", "mirror_lead")}
+            if boxes
+            else {}
+        ),
         **({"inside": scan.pyramid.mask.finest.voxels > 0} if scan.pyramid.mask else {}),
     )
 
@@ -44,11 +48,10 @@ def read_prepared(path: Path, key: str) -> PreparedScan:
             arrays.get("inside"),
             bool(arrays["has_fine_detail"]),
         )
-        boxes = (
-            Boxes(tuple(arrays["organs"].tolist()), arrays["faces"], arrays["sd"], arrays["in_view"])
-            if "organs" in arrays
-            else None
-        )
+        boxes = None
+        if "organs" in arrays:
+            found = tuple(arrays["organs"].tolist()), arrays["faces"], arrays["sd"], arrays["in_view"]
+            boxes = Boxes(*found, mirror_lead=float(arrays["mirror_lead"]))
         return PreparedScan(
             pyramid,
             Storage(tuple(arrays["stored_shape"].tolist()), arrays["stored_affine"]),

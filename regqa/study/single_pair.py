@@ -24,6 +24,6 @@ def examine_pair(
     comparison = probe.compare(transform, [[each] for each in second_opinions(fixed, moving, transform, start)])
     unfolded = unfolded_share(transform, fixed.pyramid.levels[probe.level].grid)
     findings = [*findings, *faults_of(transform.linear, unfolded, anatomy_note(fixed, moving))]
-    if is_mirrored(mirror_lead(start)):
+    if is_mirrored(mirror_lead(start, (fixed, moving))):
         findings.append(mirror_finding("one of the scans"))
     return Examined(comparison, findings)
