@@ -24,6 +24,10 @@ def refusal(*arguments):
     return [line for line in result.stderr.splitlines() if line.startswith("Error: ")]
 
 
+def exit_status(*arguments):
+    return CliRunner().invoke(cli, [str(argument) for argument in arguments], catch_exceptions=False).exit_code
+
+
 def rows_of(path):
     with open(path, newline="", encoding="utf-8") as stream:
         return list(csv.DictReader(stream))

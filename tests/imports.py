@@ -35,6 +35,19 @@ def field_on(grid, transform):
     return sitk.TransformToDisplacementField(transform, sitk.sitkVectorFloat64, *geometry)
 
 
+def spoil(field, move, centre=None, width=7.0):
+    """Add a move, in LPS millimetres, to a field's file: everywhere, or as a bulge around a voxel."""
+    image = sitk.ReadImage(field)
+    vectors = sitk.GetArrayFromImage(image)
+    shares = np.ones(vectors.shape[:-1])
+    if centre is not None:
+        offsets = (np.indices(shares.shape).T - centre[::-1]).T
+        shares = np.exp(-0.5 * ((offsets.T * image.GetSpacing()[::-1]) ** 2).sum(axis=-1).T / width**2)
+    spoilt = sitk.GetImageFromArray(vectors + shares[..., None] * move, isVector=True)
+    spoilt.CopyInformation(image)
+    sitk.WriteImage(spoilt, field)
+
+
 def as_version_1(path, **changes):
     """Rewrite a pair file with only the arrays that regqa 0.1.0 wrote."""
     arrays = {name: array for name, array in np.load(path).items() if not name.startswith(("moving_", "fixed_voxels"))}

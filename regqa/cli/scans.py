@@ -94,7 +94,7 @@ def crop(**settings: Any) -> None:
 @options.forest
 @options.path_option("--fixed-boxes", "The fixed scan's boxes, as localize writes them.")
 @options.path_option("--moving-boxes", "The moving scan's boxes.")
-@click.option("--no-organs", is_flag=True, help="Use mutual information alone.")
+@click.option("--no-organs", is_flag=True, help="Go by the images alone.")
 @options.fixed_mask
 @options.moving_mask
 @options.warped

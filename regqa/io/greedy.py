@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 
-from regqa.io.files import read_text
-from regqa.io.images import errors_naming, stem
+from regqa.io.images import stem
 from regqa.io.itk_files import inverse_of, read_field
 from regqa.io.listing import Listed, Locate
+from regqa.io.matrices import read_matrix
 from regqa.io.storage import RAS_TO_LPS
 
 _EXPONENT = re.compile(r"(?P<name>.+?)\s*,\s*(?P<exponent>[+-]?\d*\.?\d+)")
@@ -40,12 +40,9 @@ def read(file: Listed) -> sitk.Transform:
 
 
 def _read_matrix(path: Path) -> sitk.Transform:
-    rows = [line.split() for line in read_text(path, 1 << 20).splitlines() if line.strip()]
-    with errors_naming(path):
-        if len(rows) not in (3, 4) or any(len(row) != len(rows) for row in rows):
-            raise ValueError("is not a greedy matrix, which has 3×3 or 4×4 numbers")
-        signs = RAS_TO_LPS.diagonal()[: len(rows)]
-        lps = np.array(rows, float) * np.outer(signs, signs)
+    ras = read_matrix(path, "a greedy matrix", (3, 4))
+    signs = RAS_TO_LPS.diagonal()[: len(ras)]
+    lps = ras * np.outer(signs, signs)
     return sitk.AffineTransform(lps[:-1, :-1].ravel(), lps[:-1, -1])
 
 

@@ -187,7 +187,7 @@ def _register(work: PairWork, pending: list[PairIds], workers: Workers, shard: S
     outcomes = dict(workers.attempt("Preparing scans", _prepare, work, names[first:] + names[:first], isolate=True))
     if without := [name for name in names if isinstance(outcomes[name], str) and outcomes[name]]:
         log.info(
-            "Organs do not apply to %d of %d scans, so those are aligned by mutual information alone (%s: %s)",
+            "Organs do not apply to %d of %d scans, so those are aligned by their images alone (%s: %s)",
             len(without),
             len(names),
             without[0],

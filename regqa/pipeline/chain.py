@@ -7,7 +7,7 @@ from typing import Any
 
 from regqa.core.arguments import checked
 from regqa.core.errors import RegqaError
-from regqa.core.messages import log
+from regqa.core.messages import each_warning_once, log
 from regqa.execution.slurm import Slurm, require_slurm
 from regqa.execution.workers import Workers
 from regqa.io.cohorts import read_cohort
@@ -54,7 +54,7 @@ def run(
         layout.volumes,
     ]
     read_cohort(cohort).protect([*tables, layout.loops, layout.report], [settings.forest, settings.transforms])
-    with Workers(jobs) as workers:
+    with each_warning_once(), Workers(jobs) as workers:
         try:
             _register(cohort, layout, settings, jobs, slurm, dry_run)
         except PairsFailed as error:

@@ -245,7 +245,7 @@ def prepare_both(
             if ready.why_no_boxes
         ]
         log.info(
-            "Organs do not apply, so the scans are aligned by mutual information alone (%s)",
+            "Organs do not apply, so the scans are aligned by their images alone (%s)",
             reasons[0] if reasons else "their boxes share no organ",
         )
     if note := anatomy_note(*prepared):

@@ -66,6 +66,11 @@ def _offer(context: tuple[Judging, Layout], task: tuple[str, Verdict]) -> bool:
     (judging, layout), (name, to_beat) = context, task
     place = judging.registrations.survey.cohort.places[name]
     own = register_pair(judging.scan(0), judging.scan(place), "")
+    if (
+        to_beat is Verdict.CHECK
+        and own.similarity <= judging.registrations.folder.load_whole(name, TEMPLATE).similarity
+    ):
+        return False
     if is_better := judge(judging.examine(place, 0, own)).verdict.severity < to_beat.severity:
         write_pair(layout.offered / f"{name}.npz", own)
     return is_better

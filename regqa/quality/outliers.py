@@ -1,5 +1,6 @@
 """Registrations that stand out from their cohort's, though no fixed limit would catch them."""
 
+import statistics
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -22,7 +23,8 @@ _MAD_TO_SD = 1.4826
 _SAMPLE = 200  # maps that show what is usual at each place
 _NEAR = 5  # voxels of a map, across
 _LEAST_MISFIT = 0.25  # of the median over the scan
-_UNUSUAL_MISFIT = 3.0  # times the usual
+_UNUSUAL_MISFIT, _UNUSUAL_PEAK = 3.0, 1.6  # times what is usual at the place, and times the usual registration's worst
+_NOTICEABLE = 0.05  # of the scan's size
 _AROUND_PEAK = 0.8
 
 
@@ -69,12 +71,15 @@ def _unusual_places(compared: Mapping[Key, Comparison]) -> dict[Key, Finding]:
     # Where scans seldom match, as in the neck, no registration is expected to be right.
     match = _typical([local.match for _, local in sample])
     weights = np.minimum(match / (np.percentile(match[content], 75) + 1e-3), 1) ** 2 / usual
-    findings = {}
-    for key, (errors, local) in maps.items():
-        scores = local.misfit * weights * np.isfinite(errors.voxels)
-        if scores.max() > _UNUSUAL_MISFIT:
-            findings[key] = Finding(Verdict.CHECK, _where(errors, scores))
-    return findings
+    least = _NOTICEABLE * next(iter(compared.values())).evidence.size
+
+    def scores(key: Key) -> np.ndarray:
+        errors, local = maps[key]
+        return local.misfit * weights * (errors.voxels > least)
+
+    peaks = {key: float(scores(key).max()) for key in maps}
+    limit = max(_UNUSUAL_MISFIT, _UNUSUAL_PEAK * statistics.median(peaks.values()))
+    return {key: Finding(Verdict.CHECK, _where(maps[key][0], scores(key))) for key in maps if peaks[key] > limit}
 
 
 def _typical(maps: list[np.ndarray]) -> np.ndarray:

@@ -95,13 +95,13 @@ def test_bad_rows_and_files_are_named(files):
     table = table_of(
         files,
         "torso_00,nobody,ants,a.mat",
-        "torso_00,torso_01,fsl,a.mat",
+        "torso_00,torso_01,spm,a.mat",
         "torso_01,torso_00,ants,gone.mat",
         "torso_02,torso_00,ants",
     )
     lines = refusal("import-transforms", files / "cohort.csv", table, "-o", files / "pairs")
     assert [
-        cause in line for cause, line in zip(("'nobody'", "'fsl'", "gone.mat", "names no file"), lines, strict=True)
+        cause in line for cause, line in zip(("'nobody'", "'spm'", "gone.mat", "names no file"), lines, strict=True)
     ] == [True] * 4
     warp = files / "ants/torso_01/1Warp.nii.gz"
     warp.write_bytes(warp.read_bytes()[:3000])

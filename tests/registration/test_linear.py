@@ -65,7 +65,7 @@ def test_a_known_2d_transform(tmp_path):
     fixed, moving, known = known_pair(tmp_path, "rigid", "RAS", (90, 100), (30, -20, 0))
     output = regqa("register-linear", fixed, moving, "-o", tmp_path / "t.tfm", "--warped", tmp_path / "w.nii")
     assert output.count("\n") == 1
-    assert "mutual information alone" in output
+    assert "by their images alone" in output
     assert distance(read_linear(tmp_path / "t.tfm", 2), known, fixed) < 0.3
     theirs = sitk.Resample(sitk.ReadImage(moving), sitk.ReadImage(fixed), sitk.ReadTransform(tmp_path / "t.tfm"))
     np.testing.assert_allclose(sitk.GetArrayFromImage(theirs).T, voxels_of(tmp_path / "w.nii"), atol=0.1)

@@ -49,16 +49,18 @@ def test_it_opens_with_the_worst_scan_and_its_contours(shown):
         "trust",
         "next",
         "all",
+        "verdicts",
+        "pairs",
     ]
     assert page.locator("article").first.inner_text().startswith(ODD_TARGET)
-    assert "does not look like the atlases" in page.locator("article .flag").inner_text()
+    assert "does not look like the atlases" in page.locator("#check article .flag").inner_text()
     coloured = """image => {
         const canvas = new OffscreenCanvas(image.naturalWidth, image.naturalHeight).getContext("2d");
         canvas.drawImage(image, 0, 0);
         const bytes = canvas.getImageData(0, 0, image.naturalWidth, image.naturalHeight).data;
         return bytes.filter((red, at) => at % 4 == 0 && Math.abs(red - bytes[at + 2]) > 80).length;
     }"""
-    assert all(image.evaluate(coloured) > 200 for image in page.locator("article img").all()[1:])
+    assert all(image.evaluate(coloured) > 200 for image in page.locator("#check article img").all()[1:])
     assert page.locator("#trust circle").count() == 20
     assert sorted(page.locator("#next tbody th").all_inner_texts()) == ["s5", "s6", "s7"]
     estimates = [
