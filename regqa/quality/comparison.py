@@ -155,13 +155,13 @@ class Probe:
         move = (consensus.landed - own.landed).astype(np.float32)
         smoothed = [resize(Image(box_mean(move[..., axis], 1), coarse), fine).voxels for axis in range(3)]
         landed = transform.map_points(fine.points())
-        before, after = (
-            resize(Image(self._match(level, each)[1], fine), coarse).voxels
-            for each in (landed, landed + np.stack(smoothed, axis=-1))
-        )
+        matches = [self._match(level, each) for each in (landed, landed + np.stack(smoothed, axis=-1))]
+        # A window that reaches past either scan's edge shows the edge, and not the fit.
+        in_both = box_mean((matches[0][0].overlap & matches[1][0].overlap).astype(np.float32), 2) > 0.99
+        before, after = (resize(Image(match * in_both, fine), coarse).voxels for _, match in matches)
         gain = np.log((1 + _NOISE - before.clip(0, 1)) / (1 + _NOISE - after.clip(0, 1))).clip(0)
         length = np.minimum(_lengths(move) / np.float32(_CLEAR_MOVE * self.size), 1)
-        return LocalFit(before, np.sqrt(box_mean(gain * length * own.overlay.overlap, 2).clip(0)))
+        return LocalFit(before, np.sqrt(box_mean(gain * length * self.content, 2).clip(0)))
 
     def _match(self, level: int, landed: np.ndarray) -> tuple[Overlay, np.ndarray]:
         transform = Transform.through(IDENTITY, self.fixed.levels[level].grid, landed)

@@ -83,7 +83,7 @@ def test_a_table_does_what_a_pattern_does_and_a_missing_file_fails_its_scan_alon
     Path("mine/s3.nii").unlink()
     Path("mine/list.csv").write_text("\n".join(["Moving;Files", *(f"{name};{name}.nii" for name in IDS)]))
     results = []
-    for options in (PATTERN, ["--transforms", "mine/list.csv"]):
+    for options in (PATTERN, ["--transforms", "mine/list.csv", "--tool", "itk"]):
         assert "s3/template" in refusal(*RUN, *TEMPLATE, *options)[0]
         assert list(doubted()) == ["s3"]
         assert "s3.nii" in doubted()["s3"]["reason"]
