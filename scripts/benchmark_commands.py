@@ -40,6 +40,8 @@ COMMANDS = {
     "train-forest": ("train-forest cohort.csv -o forest.npz --organs {organ} --variations 4", KEEP),
     "register-linear": ("register-linear {fixed} {moving} -o linear.tfm", KEEP),
     "register": ("register {fixed} {moving} -o pair.npz", KEEP),
+    "assess": ("assess {fixed} {moving} pair.npz -o verdict.csv", KEEP),
+    "assess --map --plot": ("assess {fixed} {moving} pair.npz --map map.nii.gz --plot plot.png", KEEP),
     "export-transform": ("export-transform pair.npz -o field.nii.gz", KEEP),
     "export-transform --inverse --jacobian": (
         "export-transform pair.npz -o back.nii.gz --inverse --jacobian j.nii.gz",
@@ -52,6 +54,7 @@ COMMANDS = {
     "warp-points": ("warp-points points.csv pair.npz --from moving -o moved.csv", KEEP),
     "import-transforms, one row": ("import-transforms cohort.csv transforms.csv -o imported", "imported"),
     "register-all-pairs": ("register-all-pairs cohort.csv -o out/pairs", "out"),
+    "estimate-error": ("estimate-error cohort.csv out/pairs -o out/errors.csv", KEEP),
     "compose-loops": ("compose-loops cohort.csv out/pairs -o out/loops.npz", "out/loops.npz"),
     "estimate-dice": ("estimate-dice out/loops.npz -o out/dice.csv", KEEP),
     "select-atlas": ("select-atlas out/dice.csv -o out/selection.csv", KEEP),
