@@ -172,8 +172,9 @@ def plot_worst(views: Views, worst: list[tuple[Pair, float]], path: Path) -> Non
 @work_option
 @click.option("--forest", type=click.Path(exists=True, path_type=Path))
 @click.option("--slow-pairs", default=200, show_default=True, help="Pairs for the peers and BOBYQA. The rest take all.")
+@click.option("--methods", default="", help="Only those of regqa's methods that end so, such as sgd.")
 @click.option("--peers", default="greedy,ants,elastix", show_default=True)
-def main(folder: Path, work: Path, forest: Path | None, slow_pairs: int, peers: str) -> None:
+def main(folder: Path, work: Path, forest: Path | None, slow_pairs: int, methods: str, peers: str) -> None:
     threadpool_limits(1)
     work.mkdir(parents=True, exist_ok=True)
     views = Views.read(folder, forest)
@@ -190,6 +191,7 @@ def main(folder: Path, work: Path, forest: Path | None, slow_pairs: int, peers: 
     results = {
         method: [views.run(method, pair) for pair in pairs[: slow_pairs if "bobyqa" in method else None]]
         for method in METHODS
+        if method.endswith(methods) or method == "regqa sgd"
     }
     for peer in filter(None, peers.split(",")):
         runs = [

@@ -86,7 +86,7 @@ def truth(cases: Cases) -> dict[str, tuple[np.ndarray, np.ndarray]]:
 
 
 def fit_weights(cohorts: list[Cases]) -> np.ndarray:
-    """Failed against good registrations, with each kind given half the weight."""
+    """Failed against good registrations. One small structure can fail unseen, which teaches nothing about the rest."""
     rows = [
         (risk_terms(examined.comparison.evidence), failed)
         for cases in cohorts
@@ -96,7 +96,8 @@ def fit_weights(cohorts: list[Cases]) -> np.ndarray:
         if examined and (failed or good)
     ]
     terms, failures = map(np.array, zip(*rows, strict=True))
-    model = LogisticRegression(class_weight="balanced").fit(terms[:, 1:], failures)
+    kept = ~failures | (terms[:, 1] > np.percentile(terms[~failures, 1], 75))
+    model = LogisticRegression(C=100).fit(terms[kept, 1:], failures[kept])
     return np.append(model.intercept_, model.coef_)
 
 
