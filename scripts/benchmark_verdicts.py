@@ -34,6 +34,7 @@ from regqa.study.single_pair import examine_pair
 from regqa.study.survey import survey_cohort
 
 _FAILED, _GOOD = 0.5, 0.75  # of the Dice that a quarter of the cohort's registrations reach
+_FREEDOM = 0.1  # little, as the two distances say much the same
 
 
 class Case(NamedTuple):
@@ -88,16 +89,17 @@ def truth(cases: Cases) -> dict[str, tuple[np.ndarray, np.ndarray]]:
 def fit_weights(cohorts: list[Cases]) -> np.ndarray:
     """Failed against good registrations. One small structure can fail unseen, which teaches nothing about the rest."""
     rows = [
-        (risk_terms(examined.comparison.evidence), failed)
-        for cases in cohorts
+        (risk_terms(examined.comparison.evidence), failed, 2 * number + failed)
+        for number, cases in enumerate(cohorts)
         for tool, kinds in truth(cases).items()
         for case, failed, good in zip(cases[tool], *kinds, strict=True)
         for examined in (case.alone, case.together)
         if examined and (failed or good)
     ]
-    terms, failures = map(np.array, zip(*rows, strict=True))
-    kept = ~failures | (terms[:, 1] > np.percentile(terms[~failures, 1], 75))
-    model = LogisticRegression(C=100).fit(terms[kept, 1:], failures[kept])
+    terms, failures, groups = map(np.array, zip(*rows, strict=True))
+    kept = ~failures | (terms[:, 1] > np.median(terms[~failures, 1]))
+    weights = np.bincount(groups)[groups[kept]] ** -0.5  # so that the cohort with the most failures does not rule
+    model = LogisticRegression(C=_FREEDOM).fit(terms[kept, 1:], failures[kept], weights / weights.mean())
     return np.append(model.intercept_, model.coef_)
 
 

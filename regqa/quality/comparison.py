@@ -46,6 +46,7 @@ class Evidence(NamedTuple):
     error: float
     rival: float = 0.0  # from a linear transform to the opinions' linear part that fits best
     rival_gain: float = 0.0  # the share by which that fits better
+    is_linear: bool = False
 
 
 class LocalFit(NamedTuple):
@@ -136,8 +137,10 @@ class Probe:
             float(np.average(_lengths(corrected.landed - own.landed), weights=consensus.trust)),
             (corrected.fit - own.fit) / max(1 - own.fit, _TINY),
             float(np.average(errors, weights=consensus.trust)) if shown.any() else np.nan,
-            *(self._rival(own, opinions) if transform.is_linear else ()),
         )
+        if transform.is_linear:
+            rival, gain = self._rival(own, opinions)
+            evidence = evidence._replace(rival=rival, rival_gain=gain, is_linear=True)
         grid = self.fixed.levels[self.level].grid
         local = self._local_fit(transform, own, consensus) if locally else None
         return Comparison(evidence, Image(np.where(shown, errors, np.nan).astype(np.float32), grid), local)

@@ -12,8 +12,8 @@ from regqa.core.choices import Verdict
 from regqa.quality.comparison import Comparison, Evidence
 
 # Of a logistic regression on `risk_terms`, from scripts/benchmark_verdicts.py.
-RISK_WEIGHTS = np.array([9.0, 4.0, -4.0, 4.0])
-LEAST_RISK = {Verdict.GOOD: 0.0, Verdict.CHECK: 0.05, Verdict.FAILED: 0.5}
+RISK_WEIGHTS = np.array([5.45, 1.39, 1.9, 0.71])
+LEAST_RISK = {Verdict.GOOD: 0.0, Verdict.CHECK: 0.15, Verdict.FAILED: 0.6}
 _DISTANCE_FLOOR = 0.02  # of the scan's size: nearer than that, opinions differ by their own roughness
 _UNLIKE = 0.2  # an agreement that scans of one part of the body stay above
 _BETTER_FIT = 0.05
@@ -38,12 +38,9 @@ class Examined(NamedTuple):
 
 def risk_terms(evidence: Evidence) -> list[float]:
     """A rough opinion fits worse even where it is right, so only its lead counts."""
-    return [
-        1.0,
-        math.log(evidence.distance / evidence.size + _DISTANCE_FLOOR),
-        evidence.agreement,
-        max(evidence.lead, 0),
-    ]
+    mean = evidence.offset if evidence.is_linear or math.isnan(evidence.error) else evidence.error
+    distances = (math.log(each / evidence.size + _DISTANCE_FLOOR) for each in (evidence.distance, mean))
+    return [1.0, *distances, max(evidence.lead, 0) / _BETTER_FIT]
 
 
 def verdict_at(risk: float) -> Verdict:
