@@ -143,7 +143,8 @@ class Probe:
             evidence = evidence._replace(rival=rival, rival_gain=gain, is_linear=True)
         grid = self.fixed.levels[self.level].grid
         local = self._local_fit(transform, own, consensus) if locally else None
-        return Comparison(evidence, Image(np.where(shown, errors, np.nan).astype(np.float32), grid), local)
+        mapped = np.where(shown, _local_distance(own, best), np.nan)
+        return Comparison(evidence, Image(mapped.astype(np.float32), grid), local)
 
     def _rival(self, own: _View, opinions: Sequence[Opinion]) -> tuple[float, float]:
         matrices = [reduce(lambda matrix, step: step.linear @ matrix, path, IDENTITY) for path in opinions]
@@ -192,6 +193,12 @@ class Probe:
         order = np.argsort(values)
         below = np.cumsum(weights[order])
         return float(values[order[np.searchsorted(below, _LOWER_QUARTILE * below[-1])]])
+
+
+def _local_distance(own: _View, others: list[_View]) -> np.ndarray:
+    """At each place, the opinions count by how well they fit there."""
+    weights = [box_mean(view.correlation, 2) ** 4 + _TINY for view in others]
+    return np.average([_lengths(view.landed - own.landed) for view in others], 0, weights)
 
 
 def _lengths(vectors: np.ndarray) -> np.ndarray:
