@@ -189,16 +189,21 @@ class Probe:
         return own.landed + apply_matrix(matrix, self.points) - self.points
 
     def _quartile(self, lengths: np.ndarray, view: _View) -> float:
-        values, weights = lengths[self.content], view.trust[self.content]
-        order = np.argsort(values)
-        below = np.cumsum(weights[order])
-        return float(values[order[np.searchsorted(below, _LOWER_QUARTILE * below[-1])]])
+        return float(_weighted_quantile(lengths[self.content], view.trust[self.content], _LOWER_QUARTILE))
 
 
 def _local_distance(own: _View, others: list[_View]) -> np.ndarray:
-    """At each place, the opinions count by how well they fit there."""
-    weights = [box_mean(view.correlation, 2) ** 4 + _TINY for view in others]
-    return np.average([_lengths(view.landed - own.landed) for view in others], 0, weights)
+    """The median, in which each opinion counts by how well it fits at that place."""
+    weights = np.array([box_mean(view.correlation, 2) ** _FIT_POWER + _TINY**2 for view in others])
+    return _weighted_quantile(np.array([_lengths(view.landed - own.landed) for view in others]), weights, 0.5)
+
+
+def _weighted_quantile(values: np.ndarray, weights: np.ndarray, share: float) -> np.ndarray:
+    """Along the first axis. NumPy's own takes one line at a time."""
+    order = np.argsort(values, axis=0)
+    below = np.cumsum(np.take_along_axis(weights, order, 0), axis=0)
+    chosen = np.take_along_axis(order, np.sum(below < share * below[-1], axis=0, keepdims=True), 0)
+    return np.take_along_axis(values, chosen, 0)[0]
 
 
 def _lengths(vectors: np.ndarray) -> np.ndarray:

@@ -22,8 +22,8 @@ _TRIFLE = 0.01  # of the scan's size
 _MAD_TO_SD = 1.4826
 _SAMPLE = 200  # maps that show what is usual at each place
 _NEAR = 5  # voxels of a map, across
-_LEAST_MISFIT = 0.25  # of the median over the scan
-_UNUSUAL_MISFIT, _UNUSUAL_PEAK = 3.0, 1.6  # times what is usual at the place, and times the usual registration's worst
+_LEAST_MISFIT, _TRIFLING_MISFIT = 0.25, 0.05  # added to the usual: a share of its median, and an amount
+_UNUSUAL_MISFIT, _UNUSUAL_PEAK = 2.5, 1.6  # times what is usual at the place, and times the usual registration's worst
 _NOTICEABLE = 0.05  # of the scan's size
 _AROUND_PEAK = 0.8
 
@@ -67,7 +67,7 @@ def _unusual_places(compared: Mapping[Key, Comparison]) -> dict[Key, Finding]:
     if not content.any():
         return {}
     usual = _typical([ndimage.maximum_filter(local.misfit, _NEAR) for _, local in sample])
-    usual += _LEAST_MISFIT * np.median(usual[content]) + 1e-3
+    usual += _LEAST_MISFIT * np.median(usual[content]) + _TRIFLING_MISFIT
     # Where scans seldom match, as in the neck, no registration is expected to be right.
     match = _typical([local.match for _, local in sample])
     weights = np.minimum(match / (np.percentile(match[content], 75) + 1e-3), 1) ** 2 / usual
