@@ -8,6 +8,7 @@ import click
 import nibabel as nib
 import numpy as np
 import SimpleITK as sitk
+from scipy import ndimage
 
 import regqa
 from judging import displacements
@@ -24,7 +25,6 @@ from regqa.quality.scoring import pearson
 
 _SHIFT_MM, _BULGE_MM, _BULGE_WIDTHS_MM = 5.0, 12.0, (10, 15, 20, 25)
 _SPOILT = 3  # of each kind, in each round
-_NEAR_MM = 15.0
 
 
 @click.group(help=__doc__)
@@ -70,7 +70,7 @@ def spoilt(cohort: Path, work: Path, rounds: int) -> None:
     labels, rng, grid = read_labels(template.labels), np.random.default_rng(1), sitk.ReadImage(template.image)
     inside, listed = labels.grid.points()[labels.voxels > 0], write_cohort(work / "spoilt.csv", scans)
     (work / "fields").mkdir(exist_ok=True)
-    outcomes: dict[str, list[tuple[bool, bool]]] = {}
+    outcomes: dict[str, list[list[float]]] = {}
     for number in range(rounds):
         width = _BULGE_WIDTHS_MM[number % len(_BULGE_WIDTHS_MM)]
         kinds = rng.permutation(["shift", f"bulge, SD {width} mm"] * _SPOILT + ["sound"] * (len(scans) - 2 * _SPOILT))
@@ -88,11 +88,17 @@ def spoilt(cohort: Path, work: Path, rounds: int) -> None:
         verdicts = regqa.estimate_error(listed, work / "spoilt")
         for scan, kind, centre in zip(scans, kinds, centres, strict=True):
             verdict = verdicts[scan.id, TEMPLATE]
-            is_shown = bool(verdict.errors and np.linalg.norm(peak(verdict.errors, inside) - centre) < _NEAR_MM)
-            outcomes.setdefault(kind, []).append((verdict.verdict is not Verdict.GOOD, is_shown))
+            at_centre, *in_labels = read_at(verdict.errors, np.vstack([centre, inside[::100]]))
+            outcomes.setdefault(kind, []).append(
+                [verdict.verdict is not Verdict.GOOD, np.nanmedian(in_labels), at_centre]
+            )
     print_table(
-        ["registrations", "number", "doubted", f"the map's peak in the labels is within {_NEAR_MM:.0f} mm"],
-        [[kind, len(each), *np.sum(each, axis=0)[: 1 + ("bulge" in kind)]] for kind, each in sorted(outcomes.items())],
+        ["registrations", "number", "doubted", "the map in the labels (mm)", "at the centre (mm)", "least there"],
+        [
+            [kind, len(each), int(doubted.sum()), usual.mean(), at_centre.mean(), at_centre.min()]
+            for kind, each in sorted(outcomes.items())
+            for doubted, usual, at_centre in [np.array(each).T]
+        ],
     )
 
 
@@ -109,9 +115,10 @@ def bulge(grid: sitk.Image, centre: np.ndarray, move: np.ndarray, width: float) 
     return sitk.DisplacementFieldTransform(field_on(grid, shares * move))
 
 
-def peak(errors: Image, points: np.ndarray) -> np.ndarray:
-    voxels = np.rint(apply_matrix(errors.grid.inverse, points)).astype(int).clip(0, np.array(errors.grid.shape) - 1)
-    return apply_matrix(errors.grid.affine, voxels[np.nanargmax(errors.voxels[tuple(voxels.T)])])
+def read_at(errors: Image | None, points: np.ndarray) -> np.ndarray:
+    if errors is None:
+        return np.full(len(points), np.nan)
+    return ndimage.map_coordinates(errors.voxels, apply_matrix(errors.grid.inverse, points).T, order=1, mode="nearest")
 
 
 @main.command()
