@@ -35,11 +35,13 @@ def read_entries(table: PathLike, images: dict[str, Path], ndim: int, tool: str 
     """Each row with the fingerprint of its listing. All the table's problems are raised at once."""
     entries, storage_of = {}, cache(read_storage)
     problems: list[str] = []
-    for entry in _listed(table, ("moving", "fixed"), partial(_between, images, tool), problems):
-        try:
-            entries[entry] = fingerprint_of(entry, images, ndim, storage_of)
-        except RegqaError as problem:
-            problems.append(str(problem))
+
+    def fingerprinted(row: Row) -> Entry:
+        entry = _between(images, tool, row)
+        entries[entry] = fingerprint_of(entry, images, ndim, storage_of)
+        return entry
+
+    _listed(table, ("moving", "fixed"), fingerprinted, problems)
     if problems or not entries:
         raise RegqaError("\n".join(problems) or f"{table}: lists no registration")
     return entries

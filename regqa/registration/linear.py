@@ -61,6 +61,11 @@ def has_turned_rival(energy: Energy, level: int, matrix: np.ndarray) -> bool:
         for turn in between_grids(turns, *grids)
         if degrees_of(turn.T @ matrix[:3, :3]) > (_RIVAL_DEGREES if degrees_of(turn) < _RIVAL_DEGREES else _CAME_ROUND)
     ]
+    if degrees_of(matrix) > _CAME_ROUND:  # it may have settled on the outline, a quarter or a half turn from the truth
+        rivals += [
+            centred @ scale_and_shift(shift=pivot) @ as_matrix(turn) @ scale_and_shift(shift=-pivot)
+            for turn in turns[1:]
+        ]
     own, *others = (-total_energy([energy.information(level)], each, _RIVAL_BATCH) for each in [centred, *rivals])
     return max(others) > _RIVAL_SHARE * own
 

@@ -156,10 +156,9 @@ def test_the_reported_coverage_is_out_of_sample(finished):
 
 def test_gross_failures_score_low_and_are_flagged(study):
     rng = np.random.default_rng(0)
-    save(study / "images/flipped.nii.gz", make_head(20)[0][:, ::-1])
     save(study / "images/noise.nii.gz", make_head(21)[0] + rng.normal(0, 900, (30, 34, 28)).astype(np.float32))
     save(study / "images/other.nii.gz", make_head(22, anatomy=5)[0][::-1].transpose(1, 0, 2))
-    assert "flipped, noise, other: does not look like the atlases" in regqa("run", study, "-o", study / "out")
+    assert "noise, other: does not look like the atlases" in regqa("run", study, "-o", study / "out")
     sound, ruined = ([row for row in overall(study) if row["target"].startswith("s") == kind] for kind in (True, False))
     assert max(float(row["dice"]) for row in ruined) < min(float(row["dice"]) for row in sound) - 0.1
     assert all(row["flag"] for row in ruined)
@@ -169,6 +168,15 @@ def test_gross_failures_score_low_and_are_flagged(study):
         for row in rows_of(study / "out/segmentations/volumes.csv")
         if not row["target"].startswith("s")
     )
+
+
+def test_a_mirrored_scan_that_a_turn_can_fit_is_doubted_and_its_estimate_holds(study):
+    scan, truth = (voxels[:, ::-1] for voxels in make_head(20))
+    save(study / "images/flipped.nii.gz", scan)
+    regqa("run", study, "-o", study / "out")
+    (row,) = (row for row in rows_of(study / "out/scans.csv") if row["verdict"] != "good")
+    assert row["id"] == "flipped"
+    assert float(row["dice"]) < mean_overlap(voxels_of(study / "out/segmentations/flipped.nii.gz"), truth) + 0.05
 
 
 @pytest.mark.parametrize("atlases", ["s0", "s0,s1,s2,s3,s4"])

@@ -64,7 +64,7 @@ def test_known_transforms_are_recovered_and_simpleitk_warps_alike(tmp_path, mode
 def test_a_known_2d_transform(tmp_path):
     fixed, moving, known = known_pair(tmp_path, "rigid", "RAS", (90, 100), (30, -20, 0))
     output = regqa("register-linear", fixed, moving, "-o", tmp_path / "t.tfm", "--warped", tmp_path / "w.nii")
-    assert output.count("\n") == 1
+    assert output.count("\n") == 2
     assert "by their images alone" in output
     assert distance(read_linear(tmp_path / "t.tfm", 2), known, fixed) < 0.3
     theirs = sitk.Resample(sitk.ReadImage(moving), sitk.ReadImage(fixed), sitk.ReadTransform(tmp_path / "t.tfm"))

@@ -18,7 +18,7 @@ def shown(finished, tmp_path_factory):
     """The report in Chromium, with what the page asked for or complained of, and its folder."""
     chromium = need("chromium")
     study = shutil.copytree(finished, tmp_path_factory.mktemp("report") / "<i>study")
-    save(study / f"images/{ODD_TARGET}.nii.gz", make_head(20)[0][:, ::-1, ::-1])
+    save(study / f"images/{ODD_TARGET}.nii.gz", make_head(22, anatomy=5)[0][::-1].transpose(1, 0, 2))
     for kind in ("images", "labels"):
         (study / kind / "s0.nii.gz").rename(study / kind / f"{ODD_ATLAS}.nii.gz")
     (study / "dataset.json").write_text('{"labels": {"1": "</script><u>one"}}')

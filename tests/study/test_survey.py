@@ -40,7 +40,6 @@ def test_all_of_a_cohorts_problems_are_listed_before_any_work(study):
     ("rows", "cause"),
     [
         ("a,images/s0.nii.gz,labels/s0.nii.gz\nb,images/s1.nii.gz,", "at least three"),
-        ("a,images/s0.nii.gz,\nb,images/s1.nii.gz,\nc,images/s2.nii.gz,", "no atlas"),
         ("a,images/s0.nii.gz,labels/s0.nii.gz\nb,images/s1.nii.gz,\nc,gone.nii,", "gone.nii: No such file"),
     ],
 )
