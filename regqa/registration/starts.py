@@ -30,6 +30,7 @@ _DISTINCT = {2: 3.0, 3: 1.0}  # lattice voxels from the first start, beyond whic
 _TURNED = 0.3  # of a large turn's merit, which it forfeits as far as the scans disagree: most headers are right
 _WORTH_REFINING = 0.9
 _ONE_FRAME = 0.45  # an agreement that two people seldom reach before any alignment
+_AGREES_BETTER = 0.005
 _OVERLAP_POWER, _ORGAN_POWER = 0.7, 0.25
 
 
@@ -104,7 +105,9 @@ def or_as_scanned(start: Start) -> Start:
         return start
     if Overlay.of(start.fixed, rough_level(start.fixed), start.moving, unmoved).agreement() < _ONE_FRAME:
         return start
-    return max([start, replace(start, linear=unmoved.linear)], key=lambda each: each.merit)
+    rival = replace(start, linear=unmoved.linear)
+    # Two people in one scanner's frame overlap more as they lie, and so gain merit, but they agree no better.
+    return rival if rival.merit > start.merit and rival.agreement > start.agreement + _AGREES_BETTER else start
 
 
 def _shortlist(placements: list[Placement]) -> list[Placement]:

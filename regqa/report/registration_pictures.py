@@ -15,7 +15,7 @@ from regqa.core.transform import Transform
 from regqa.registration.pyramid import Pyramid
 from regqa.report.pictures import mark_sides
 
-_ROWS = ("the moving scan's edges on the fixed scan", "checkerboard", "estimated error")
+_ROWS = ("moving edges on the fixed scan", "checkerboard", "estimated error")
 _SQUARES = 7
 _EDGE_SHARE = 0.3  # of the ridges, the strongest
 _EDGE_COLOUR = (1.0, 0.25, 0.1)
@@ -61,13 +61,13 @@ def _where_to_look(fixed: Pyramid, assessment: Assessment) -> list[int]:
     grid, errors = fixed.finest.grid, assessment.errors
     point = grid.centre
     if errors and np.isfinite(errors.voxels).any():
-        known = np.isfinite(errors.voxels)
-        point = errors.grid.points()[known].mean(axis=0)
+        points, known = errors.grid.points(), np.isfinite(errors.voxels)
+        point = points[known].mean(axis=0)
         if assessment.verdict is Verdict.CHECK:
-            sizes = (
-                box_mean(np.where(known, errors.voxels, np.float32(0)), 1) * box_mean(known.astype(np.float32), 3) ** 4
-            )
-            point = apply_matrix(errors.grid.affine, np.unravel_index(sizes.argmax(), sizes.shape))
+            squared_radii = np.sum((points - point) ** 2, axis=-1)
+            central = np.exp(-squared_radii / (squared_radii[known].mean() + 1e-9))
+            sizes = box_mean(np.where(known, errors.voxels, np.float32(0)), 1) * central
+            point = points.reshape(-1, 3)[sizes.argmax()]
     return np.rint(apply_matrix(grid.inverse, point)).astype(int).clip(0, np.array(grid.shape) - 1).tolist()
 
 
