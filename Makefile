@@ -19,6 +19,7 @@ demo: install
 	$(REGQA) localize $(IMAGES)/torso_05.nii.gz -o demo/boxes.csv --forest demo/forest.npz --plot demo/boxes.png
 	$(REGQA) register-linear $(IMAGES)/torso_05.nii.gz $(IMAGES)/torso_00.nii.gz -o demo/linear.tfm --forest demo/forest.npz
 	$(REGQA) register-all-pairs $(COHORT) -o demo/pairs --forest demo/forest.npz
+	$(REGQA) estimate-error $(COHORT) demo/pairs -o demo/errors.csv
 	$(REGQA) compose-loops $(COHORT) demo/pairs -o demo/loops.npz
 	$(REGQA) estimate-dice demo/loops.npz -o demo/dice.csv
 	$(REGQA) select-atlas demo/dice.csv -o demo/selection.csv

@@ -11,10 +11,13 @@ SHARDS ?= 4
 INDICES := $(shell seq 0 $$(($(SHARDS) - 1)))
 PAIRS := $(INDICES:%=pairs-%)
 LOOPS := $(INDICES:%=loops-%)
-.PHONY: report segmentations selection dice loops $(LOOPS) $(PAIRS)
+.PHONY: report errors segmentations selection dice loops $(LOOPS) $(PAIRS)
 
-report: segmentations selection
+report: errors segmentations selection
 	regqa report "$(COHORT)" "$(OUT)"
+
+errors: $(PAIRS)
+	regqa estimate-error "$(COHORT)" "$(OUT)/pairs" -o "$(OUT)/errors.csv"
 
 segmentations: dice
 	regqa segment "$(COHORT)" "$(OUT)/pairs" "$(OUT)/dice.csv" -o "$(OUT)/segmentations"

@@ -14,7 +14,7 @@ from regqa.core.transform import Transform
 from regqa.io.files import PathLike
 from regqa.io.images import write_image
 from regqa.io.storage import Storage
-from regqa.io.tables import read_table, write_table
+from regqa.io.tables import Row, read_table, write_table
 
 _COLUMNS = ("moving", "fixed", "verdict", "risk", "error_mm", "reason")
 _STEPS_PER_MM = 16  # a map in such steps packs to a fraction of the size
@@ -40,13 +40,17 @@ class ErrorTable:
     def read(cls, path: PathLike) -> "ErrorTable":
         pairs, fingerprint = {}, ""
         for row in read_table(path, _COLUMNS):
-            if (verdict := row.text("verdict").casefold()) not in Verdict.names():
-                raise row.problem(f"the verdict {verdict!r} is not one of {', '.join(Verdict)}")
             fingerprint = row["fingerprint"]
             pairs[row.text("moving"), row.text("fixed")] = Assessment(
-                Verdict(verdict), row.number("risk"), row.number("error_mm", math.nan), row["reason"]
+                verdict_in(row), row.number("risk"), row.number("error_mm", math.nan), row["reason"]
             )
         return cls(pairs, fingerprint)
+
+
+def verdict_in(row: Row) -> Verdict:
+    if (verdict := row.text("verdict").casefold()) not in Verdict.names():
+        raise row.problem(f"the verdict {verdict!r} is not one of {', '.join(Verdict)}")
+    return Verdict(verdict)
 
 
 def write_error_map(path: PathLike, errors: Image, fixed: Storage) -> None:

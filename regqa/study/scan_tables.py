@@ -5,6 +5,7 @@ from typing import NamedTuple
 from regqa.core.choices import Verdict
 from regqa.io.files import PathLike
 from regqa.io.tables import read_table, write_table
+from regqa.study.error_tables import verdict_in
 
 
 class ScanRow(NamedTuple):
@@ -23,4 +24,4 @@ def write_scan_rows(path: PathLike, rows: list[ScanRow]) -> None:
 
 
 def read_scan_verdicts(path: PathLike) -> dict[str, Verdict]:
-    return {row.text("id"): Verdict(row.text("verdict")) for row in read_table(path, ("id", "verdict"))}
+    return {row.text("id"): verdict_in(row) for row in read_table(path, ("id", "verdict"))}

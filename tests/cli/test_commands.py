@@ -123,5 +123,6 @@ def test_the_example_makefile(study, finished):
         env=os.environ | {"PATH": path},
         check=True,
     )
-    assert (study / "made/dice.csv").read_bytes() == (finished / "out/dice.csv").read_bytes()
+    for table in ("dice.csv", "errors.csv", "scans.csv"):
+        assert (study / "made" / table).read_bytes() == (finished / "out" / table).read_bytes()
     assert (study / "made/report.html").exists()

@@ -59,6 +59,15 @@ def test_jobs_that_are_cut_short_are_sent_in_again_with_the_same_result(study, f
 
 
 @pytest.mark.usefixtures("slurm")
+def test_jobs_know_the_template(study):
+    run = start(study, "--template", study / "images/s0.nii.gz")
+    log = run.communicate()[1]
+    assert run.returncode == 0, log
+    assert "Sent in" in log
+    assert "s1/template" in pair_times(study / OUT / "pairs")
+
+
+@pytest.mark.usefixtures("slurm")
 def test_ctrl_c_cancels_the_jobs(study):
     run = start(study, "--array-size", 40)
     wait_until(lambda: ask("squeue", "--noheader", "--states=RUNNING") or run.poll() is not None)

@@ -91,6 +91,14 @@ def test_a_table_does_what_a_pattern_does_and_a_missing_file_fails_its_scan_alon
     assert results[0] == results[1]
 
 
+def test_shards_make_the_same_pairs():
+    for folder, shards in (("whole", ["0/1"]), ("parts", ["1/2", "0/2"])):
+        for shard in shards:
+            regqa("register-all-pairs", ".", "-o", folder, *TEMPLATE[:2], *PATTERN, "--shard", shard, "--jobs", 1)
+        regqa("estimate-error", ".", folder, "-o", f"{folder}.csv", "--jobs", 1)
+    assert rows_of("whole.csv") == rows_of("parts.csv")
+
+
 def test_an_edited_segmentation_stays():
     regqa(*RUN, *TEMPLATE)
     shutil.copy("truth/s1.nii.gz", "out/segmentations/s1.nii.gz")
