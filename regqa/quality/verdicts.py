@@ -12,7 +12,7 @@ from regqa.core.choices import Verdict
 from regqa.quality.comparison import Comparison, Evidence
 
 # Of a logistic regression on `risk_terms`, from scripts/benchmark_verdicts.py.
-RISK_WEIGHTS = np.array([5.45, 1.39, 1.9, 0.71])
+RISK_WEIGHTS = np.array([5.44, 1.38, 1.9, 0.71])
 LEAST_RISK = {Verdict.GOOD: 0.0, Verdict.CHECK: 0.15, Verdict.FAILED: 0.6}
 _DISTANCE_FLOOR = 0.02  # of the scan's size: nearer than that, opinions differ by their own roughness
 _UNLIKE = 0.2  # an agreement that scans of one part of the body stay above

@@ -35,13 +35,13 @@ def test_every_command_and_option_is_in_the_manual():
         assert "..." not in regqa("--help").split(f"\n  {name} ")[1].splitlines()[0]
 
 
-def test_the_readmes_commands_run(finished, tmp_path, monkeypatch):
+def test_the_readmes_commands_run(tmp_path, monkeypatch):
     (tmp_path / "sample_data").mkdir()
-    rows = [f"s{n},{finished}/images/s{n}.nii.gz,{finished}/labels/s{n}.nii.gz" for n in range(3)] + [
-        f"s7,{finished}/images/s7.nii.gz,"
-    ]
+    rows = (SAMPLES / "cohort.csv").read_text("utf-8").splitlines()[1:]
+    rows = rows[:3] + rows[-1:]
     (tmp_path / "sample_data/cohort.csv").write_text("\n".join(["id,image,labels", *rows]))
     (tmp_path / "sample_data/images").symlink_to(SAMPLES / "images")
+    (tmp_path / "sample_data/labels").symlink_to(SAMPLES / "labels")
     monkeypatch.chdir(tmp_path)
     commands = re.findall(r"^regqa (.+?)(?: +#.*)?$", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
     assert len(commands) >= 3
