@@ -26,8 +26,10 @@ def registration_figure(
 ) -> Figure:
     image, errors = fixed.finest, assessment.errors
     cuts = [0] if image.grid.ndim == 2 else [2, 1, 0]
-    figure = Figure(figsize=(8, 8 if len(cuts) > 1 else 3.4), layout="constrained")
-    panels = figure.subplots(len(cuts), len(_ROWS), squeeze=False)
+    shapes = [np.delete(image.grid.shape, cut) for cut in cuts]
+    heights = [float(np.clip(height / width, 0.2, 1.2)) for width, height in shapes]
+    figure = Figure(figsize=(8, 1 + 2.35 * sum(heights)), layout="constrained")
+    panels = figure.subplots(len(cuts), len(_ROWS), squeeze=False, height_ratios=heights)
     through, same = _where_to_look(fixed, assessment), Transform.from_matrix(IDENTITY, image.grid)
     most = max(2.5 * np.nan_to_num(assessment.error_mm), 3 * image.grid.mean_spacing)
     for (edges, board, error), cut in zip(panels, cuts, strict=True):
