@@ -12,9 +12,8 @@ from scipy import ndimage
 
 import regqa
 from judging import displacements
-from measuring import cohort_argument, print_table, run_peer, work_option, write_cohort
+from measuring import cohort_argument, print_table, run_peer_onto, work_option, write_cohort
 from measuring import regqa as measure
-from peers import PeerRun
 from regqa.core.choices import Verdict
 from regqa.core.image import Image, apply_matrix
 from regqa.io.cohorts import TEMPLATE, Scan, read_cohort
@@ -61,10 +60,7 @@ def landmarks(cohort: Path, work: Path) -> None:
 def spoilt(cohort: Path, work: Path, rounds: int) -> None:
     """Spoil some of greedy's registrations onto the first scan, by a shift or by a bulge inside its labels."""
     template, *scans = read_cohort(cohort).scans
-    runs = [
-        PeerRun("greedy", template.image, scan.image, True, work / "greedy" / scan.id / template.id) for scan in scans
-    ]
-    run_peer(runs)
+    runs = run_peer_onto(template, "greedy", scans, work)
     if not template.labels:
         raise click.ClickException(f"{cohort}: its first scan has no labels")
     labels, rng, grid = read_labels(template.labels), np.random.default_rng(1), sitk.ReadImage(template.image)

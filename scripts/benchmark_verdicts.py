@@ -16,8 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import regqa
-from measuring import cohort_argument, print_table, run_peer, work_option, write_cohort
-from peers import PeerRun
+from measuring import cohort_argument, print_table, run_peer_onto, work_option, write_cohort
 from regqa.core.choices import Verdict
 from regqa.core.overlap import dice, number_labels
 from regqa.core.resample import warp_labels
@@ -68,8 +67,7 @@ def gather_cases(cohort: Path, pairs: Path, labels: dict[str, Path], alone: int)
 def peer_onto_template(peer: str, scans: list[Scan], work: Path) -> tuple[Path, Path]:
     """The first scan is the template. Returns the cohort and its pairs."""
     template, folder = scans[0], work / peer
-    runs = {scan: PeerRun(peer, template.image, scan.image, True, folder / scan.id / template.id) for scan in scans[1:]}
-    run_peer(list(runs.values()))
+    runs = dict(zip(scans[1:], run_peer_onto(template, peer, scans[1:], work), strict=True))
     files = {
         scan: ";".join(str(path.resolve()) for path in run.files()) for scan, run in runs.items() if not run.gave_up()
     }

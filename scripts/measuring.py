@@ -54,6 +54,12 @@ def run_peer(runs: Sequence[PeerRun]) -> None:
         list(process.map(PeerRun.execute, runs))
 
 
+def run_peer_onto(template: Scan, peer: str, scans: Sequence[Scan], work: Path) -> list[PeerRun]:
+    runs = [PeerRun(peer, template.image, scan.image, True, work / peer / scan.id / template.id) for scan in scans]
+    run_peer(runs)
+    return runs
+
+
 def write_cohort(path: Path, scans: Iterable[Scan]) -> Path:
     rows = ((scan.id, str(scan.image.resolve()), str(scan.labels.resolve()) if scan.labels else "") for scan in scans)
     write_table(path, ("id", "image", "labels"), rows)

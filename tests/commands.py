@@ -10,22 +10,26 @@ from regqa.cli import cli
 REGQA = [sys.executable, "-m", "regqa"]
 
 
+def _invoke(arguments):
+    return CliRunner().invoke(cli, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
 def regqa(*arguments):
     """Run a subcommand that must succeed, and return all that it printed."""
-    result = CliRunner().invoke(cli, [str(argument) for argument in arguments], catch_exceptions=False)
+    result = _invoke(arguments)
     assert result.exit_code == 0, result.output
     return result.output
 
 
 def refusal(*arguments):
     """Run a subcommand that must fail cleanly, and return its error lines."""
-    result = CliRunner().invoke(cli, [str(argument) for argument in arguments], catch_exceptions=False)
+    result = _invoke(arguments)
     assert result.exit_code != 0, result.output
     return [line for line in result.stderr.splitlines() if line.startswith("Error: ")]
 
 
 def exit_status(*arguments):
-    return CliRunner().invoke(cli, [str(argument) for argument in arguments], catch_exceptions=False).exit_code
+    return _invoke(arguments).exit_code
 
 
 def rows_of(path):

@@ -37,7 +37,7 @@ def run(cohort: Path, output: Path, jobs: int | None, dry_run: bool, strict: boo
 
     settings = PairSettings(**{setting.name: given.pop(setting.name) for setting in fields(PairSettings)})
     layout = run(cohort, output, settings, jobs, cluster.chosen(**given), dry_run)
-    if not dry_run:
+    if strict and not dry_run:
         options.exit_if_failed(read_scan_verdicts(layout.scans).values(), strict)
 
 

@@ -28,6 +28,11 @@ def number_labels(voxels: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return numbered
 
 
+def restore_labels(numbered: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The reverse of `number_labels`, in the smallest type that holds them."""
+    return np.append(0, labels).astype(np.min_scalar_type(labels.max()))[numbered]
+
+
 def mean_present(values: np.ndarray, axis: int = -1) -> np.ndarray:
     """The mean of what is not NaN, and quietly NaN where nothing is left."""
     with np.errstate(invalid="ignore"):

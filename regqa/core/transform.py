@@ -61,7 +61,7 @@ class Transform:
 
     def map_points(self, points: np.ndarray) -> np.ndarray:
         """Map points of shape (..., 3) in millimetres."""
-        nodes = _in_lanes(self.control.inverse, points)
+        nodes = in_lanes(self.control.inverse, points)
         _hop_all(nodes, self.field, as_columns(np.eye(4)))
         return apply_matrix(self.linear @ self.control.affine, nodes[:, :3]).reshape(points.shape)
 
@@ -78,7 +78,7 @@ class Inverse:
 
     def map_points(self, points: np.ndarray) -> np.ndarray:
         control = self.inverse.control
-        nodes = undo_field(self.inverse.field, _in_lanes(control.inverse @ self.linear, points))
+        nodes = undo_field(self.inverse.field, in_lanes(control.inverse @ self.linear, points))
         return apply_matrix(control.affine, nodes[:, :3]).reshape(points.shape)
 
     def trace(self, start: Grid, end: Grid) -> np.ndarray:
@@ -102,7 +102,8 @@ def fit_matrix(points: np.ndarray, landed: np.ndarray, weights: np.ndarray | Non
     return matrix
 
 
-def _in_lanes(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+def in_lanes(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The points after the matrix, as the kernels take them."""
     lanes = np.zeros((points.size // 3, 4), np.float32)
     lanes[:, :3] = apply_matrix(matrix, points.reshape(-1, 3))
     return lanes

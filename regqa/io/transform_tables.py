@@ -34,16 +34,15 @@ class Entry:
 def read_entries(table: PathLike, images: dict[str, Path], ndim: int, tool: str = "") -> dict[Entry, str]:
     """Each row with the fingerprint of its listing. All the table's problems are raised at once."""
     entries, storage_of = {}, cache(read_storage)
-    problems: list[str] = []
 
     def fingerprinted(row: Row) -> Entry:
         entry = _between(images, tool, row)
         entries[entry] = fingerprint_of(entry, images, ndim, storage_of)
         return entry
 
-    _listed(table, ("moving", "fixed"), fingerprinted, problems)
-    if problems or not entries:
-        raise RegqaError("\n".join(problems) or f"{table}: lists no registration")
+    _listed(table, ("moving", "fixed"), fingerprinted)
+    if not entries:
+        raise RegqaError(f"{table}: lists no registration")
     return entries
 
 
@@ -61,11 +60,10 @@ def entries_to_template(
             return listing_of(patterns, tool, lambda pattern: folder / pattern.replace(_ID, name))
 
         return [Entry(name, TEMPLATE, listing(name)) for name in ids]
-    problems: list[str] = []
     parse = partial(_to_template, {*ids, *twins}, {TEMPLATE, *twins}, tool)
-    entries = [entry for entry in _listed(folder / source, ("moving",), parse, problems) if entry.moving not in twins]
-    if problems or not entries:
-        raise RegqaError("\n".join(problems) or f"{source}: lists no registration")
+    entries = [entry for entry in _listed(folder / source, ("moving",), parse) if entry.moving not in twins]
+    if not entries:
+        raise RegqaError(f"{source}: lists no registration")
     return entries
 
 
@@ -87,10 +85,9 @@ def fingerprint_of(entry: Entry, images: dict[str, Path], ndim: int, storage_of:
     return entry.listing.fingerprint(ndim, spaces)
 
 
-def _listed(
-    table: PathLike, required: Sequence[str], parse: Callable[[Row], Entry], problems: list[str]
-) -> list[Entry]:
+def _listed(table: PathLike, required: Sequence[str], parse: Callable[[Row], Entry]) -> list[Entry]:
     entries: dict[tuple[str, str], Entry] = {}
+    problems = []
     for row in read_table(table, required):
         try:
             _check_commas(row)
@@ -99,6 +96,8 @@ def _listed(
                 raise row.problem(f"{entry.moving} onto {entry.fixed} is listed twice")
         except RegqaError as problem:
             problems.append(str(problem))
+    if problems:
+        raise RegqaError("\n".join(problems))
     return list(entries.values())
 
 

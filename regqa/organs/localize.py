@@ -53,12 +53,12 @@ def find_organs(image: Image, forest: Forest) -> Boxes:
     boxes = found.turned(turn.T)
     # Rounded as the table is, so that saved boxes give the same registration.
     rounded = boxes.faces.round(3), boxes.sd.round(3), boxes.in_view.round(3)
-    return Boxes(forest.organs, *rounded, degrees_of(turn), _mirror_lead(coarse, forest))
+    return Boxes(forest.organs, *rounded, degrees_of(turn), _mirror_lead(coarse, appearance, forest))
 
 
-def _mirror_lead(coarse: Image, forest: Forest) -> float:
+def _mirror_lead(coarse: Image, appearance: Appearance, forest: Forest) -> float:
     """The ratio of the votes' variances."""
-    views = (Appearance.of(Image(coarse.voxels[::step].copy(), coarse.grid)) for step in (1, -1))
+    views = appearance, Appearance.of(Image(coarse.voxels[::-1].copy(), coarse.grid))
     own, mirrored = (np.log(_vote_on_organs(view, forest, _GLANCE_VOTERS)[1]).mean() for view in views)
     return float(np.exp(2 * (own - mirrored)))
 

@@ -44,16 +44,8 @@ def run(
     Each of the `settings` may also be given by its name, as in `partners=4`.
     """
     layout, settings, failure = Layout(Path(output)), settings.changed(options), None
-    tables = [
-        layout.errors,
-        layout.scans,
-        layout.regions,
-        layout.dice,
-        layout.held_out,
-        layout.selection,
-        layout.volumes,
-    ]
-    read_cohort(cohort).protect([*tables, layout.loops, layout.report], [settings.forest, settings.transforms])
+    outputs = [*layout.tables, layout.loops, layout.scans, layout.report]
+    read_cohort(cohort).protect(outputs, [settings.forest, settings.transforms])
     with each_warning_once(), Workers(jobs) as workers:
         try:
             _register(cohort, layout, settings, jobs, slurm, dry_run)

@@ -11,6 +11,7 @@ from regqa.core.assessment import Assessment
 from regqa.core.choices import Verdict
 from regqa.core.messages import log
 from regqa.execution.workers import Workers
+from regqa.io.cohorts import TEMPLATE
 from regqa.io.files import PathLike
 from regqa.quality.blame import judge_scans, with_blame
 from regqa.quality.comparison import Comparison
@@ -87,13 +88,13 @@ def _examine_group(work: _Work, task: tuple[int, tuple[int, ...]]) -> tuple[dict
     """The first group of a fixed scan also says whether that looks mirrored."""
     (fixed, movings), registrations, examined = task, work.judging.registrations, {}
     cohort = registrations.survey.cohort
+    is_template = cohort.has_template and cohort.ids[fixed] == TEMPLATE
     for moving in movings:
         names = cohort.ids[moving], cohort.ids[fixed]
-        comparison, findings = work.judging.examine(moving, fixed, registrations.folder.load_whole(*names))
+        comparison, findings = work.judging.examine(moving, fixed, registrations.folder.load_whole(*names), is_template)
         if work.maps and comparison.errors:
             write_error_map(_map_file(work.maps, *names), comparison.errors, work.judging.scan(fixed).storage)
-        is_kept = work.judging.is_template(fixed)
-        examined[names] = Examined(comparison if is_kept else Comparison(comparison.evidence, None), findings)
+        examined[names] = Examined(comparison if is_template else Comparison(comparison.evidence, None), findings)
     return examined, movings[0] == registrations.moving_of[fixed][0] and work.judging.looks_mirrored(fixed)
 
 

@@ -52,8 +52,7 @@ def report(
         for path, command in labelled if survey.cohort.atlases else [(layout.errors, "estimate-error")]:
             if not path.exists():
                 raise RegqaError(f"{path}: is missing; write it with regqa {command}")
-        tables = [layout.errors, layout.regions, layout.dice, layout.held_out, layout.selection, layout.volumes]
-        survey.cohort.protect([page, layout.scans], [layout.loops, *tables])
+        survey.cohort.protect([page, layout.scans], [layout.loops, *layout.tables])
         registrations = CohortPairs.open(survey, layout.pairs, verify=False)
         segmented = _segmented(layout, registrations, workers) if survey.cohort.atlases else None
         errors = ErrorTable.read(layout.errors) if layout.errors.exists() else ErrorTable({})

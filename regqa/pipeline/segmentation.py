@@ -13,6 +13,7 @@ from regqa.core.arguments import checked
 from regqa.core.choices import Fusion
 from regqa.core.errors import RegqaError
 from regqa.core.messages import log, some_of
+from regqa.core.overlap import restore_labels
 from regqa.execution.workers import Failure, Workers
 from regqa.io.files import PathLike, short_fingerprint
 from regqa.io.images import read_scan, write_image
@@ -80,9 +81,7 @@ def segment(
         estimates = _read_checked(dice, registrations)
         targets, listing, study = estimates.by_target(), survey.cohort, Study(registrations)
         listing.protect([*map(folder.file, targets), folder.table], [dice])
-        folds = split_into_folds(
-            listing.atlases if any(listing.scans[listing.places[name]].labels for name in targets) else []
-        )
+        folds = split_into_folds(listing.atlases if any(listing.scan(name).labels for name in targets) else [])
         gains = np.ones((1 + len(folds), study.label_count))
         work = _Segmentation(
             study, folder, fusion, targets, estimates.target_fingerprints(), folder.recorded_rows(), folds, gains
@@ -145,12 +144,11 @@ def _segment_one(work: _Segmentation, target: str) -> None:
     places = survey.cohort.places
     by_label = [estimates[ALL], *(estimates.get(str(value), estimates[ALL]) for value in survey.labels)]
     scores = {number: {places[row.atlas]: row.dice for row in rows} for number, rows in enumerate(by_label)}
-    image, storage = read_scan(survey.cohort.scans[places[target]].image)
+    image, storage = read_scan(survey.cohort.scan(target).image)
     scan = study.target(places[target], sorted(scores[0]), image)
     fused = fuse(scan, study.label_count, scores, work.fusion)
 
-    values = np.append(0, survey.labels).astype(np.min_scalar_type(survey.labels.max()))[fused]
-    write_image(staged := work.folder.staged_file(target), values, storage)
+    write_image(staged := work.folder.staged_file(target), restore_labels(fused, survey.labels), storage)
 
     counts = np.bincount(fused[fused > 0], minlength=study.label_count + 1)
     stamps = work.fingerprints[target], work.recipe(target), checksum(staged)

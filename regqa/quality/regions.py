@@ -6,6 +6,7 @@ import numpy as np
 
 from regqa.core.image import Image, apply_matrix
 from regqa.core.resample import sample_intensities
+from regqa.core.transform import in_lanes
 
 _POINTS = 200  # in a region, at most about
 
@@ -26,8 +27,7 @@ class Regions:
 
     def means(self, values: Image) -> np.ndarray:
         """Of what is not NaN, and NaN where nothing is left."""
-        positions = np.zeros((len(self.points), 4), np.float32)
-        positions[:, :3] = apply_matrix(values.grid.inverse, self.points)
+        positions = in_lanes(values.grid.inverse, self.points)
         summed, share = (
             np.bincount(self.numbers, sample_intensities(each.astype(np.float32), positions, outside=0))
             for each in (np.nan_to_num(values.voxels), np.isfinite(values.voxels))

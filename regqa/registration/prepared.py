@@ -100,10 +100,8 @@ def starting_point(fixed: PreparedScan, moving: PreparedScan, linear: np.ndarray
     return or_as_scanned(align(fixed, moving)) if linear is None else Start(fixed.pyramid, moving.pyramid, linear)
 
 
-def register_pair(
-    fixed: PreparedScan, moving: PreparedScan, fingerprint: str, start: Start | np.ndarray | None = None
-) -> Pair:
-    start = start if isinstance(start, Start) else starting_point(fixed, moving, start)
+def register_pair(fixed: PreparedScan, moving: PreparedScan, fingerprint: str, start: Start | None = None) -> Pair:
+    start = start or starting_point(fixed, moving)
     return measured_pair(fixed, moving, fit_finely(fixed.pyramid, moving.pyramid, start.rough), fingerprint)
 
 

@@ -23,6 +23,7 @@ from regqa.registration.prepared import PreparedScan, prepare, starting_point
 from regqa.registration.starts import Start
 from regqa.study.pair_folder import CohortPairs
 from regqa.study.plan import ENGINE_VERSION
+from regqa.study.registered import remembering
 from regqa.study.scan_cache import read_prepared, write_prepared
 
 _PATHS = 6  # through third scans, for each pair
@@ -42,28 +43,23 @@ class Judging:
 
     def __post_init__(self) -> None:
         self.scan = cached(LRUCache(3))(self._read_scan)
-        self._sketch = cached(LRUCache(_SKETCH_BYTES, lambda sketch: sketch.field.nbytes + 4096))(self._read_sketch)
+        self._sketch = remembering(self._read_sketch, _SKETCH_BYTES, lambda sketch: sketch.field.nbytes)
 
-    def examine(self, moving: int, fixed: int, pair: Pair) -> Examined:
+    def examine(self, moving: int, fixed: int, pair: Pair, locally: bool = False) -> Examined:
         faults = faults_of(pair.transform.linear, pair.positive_jacobian, pair.note)
-        return Examined(self.compare(moving, fixed, pair.transform), faults)
+        return Examined(self.compare(moving, fixed, pair.transform, locally), faults)
 
-    def compare(self, moving: int, fixed: int, transform: Transform) -> Comparison:
+    def compare(self, moving: int, fixed: int, transform: Transform, locally: bool = False) -> Comparison:
         first, second = self.scan(fixed), self.scan(moving)
-        opinions = list(self._paths(moving, fixed))
-        if self.registrations.folder.plan.engine != ENGINE_VERSION:
-            # Loops are blind to a mistake that a tool makes in every pair, and its reverse may be a mere inverse.
-            start = starting_point(first, second)
-            own = [start.rough] if opinions else second_opinions(first, second, transform, start)
-            opinions += [[each] for each in own]
-        elif self.registrations.has(fixed, moving):
+        opinions, is_own = list(self._paths(moving, fixed)), self.registrations.folder.plan.engine == ENGINE_VERSION
+        if is_own and self.registrations.has(fixed, moving):
             opinions.append([self._sketch(fixed, moving).inverse])
         if not opinions:
             opinions = [[each] for each in second_opinions(first, second, transform, starting_point(first, second))]
-        return Probe(first.pyramid, second.pyramid).compare(transform, opinions, self.is_template(fixed))
-
-    def is_template(self, place: int) -> bool:
-        return self.registrations.survey.cohort.has_template and place == 0
+        elif not is_own:
+            # Loops are blind to a mistake that a tool makes in every pair, and its reverse may be a mere inverse.
+            opinions.append([starting_point(first, second).rough])
+        return Probe(first.pyramid, second.pyramid).compare(transform, opinions, locally)
 
     def looks_mirrored(self, fixed: int) -> bool:
         def lead(moving: int) -> float:
@@ -107,7 +103,7 @@ class Judging:
     def _read_scan(self, index: int) -> PreparedScan:
         """As it was registered. Imports and pairs of another engine get a cache of their own."""
         folder, listed = self.registrations.folder, self.registrations.survey.cohort.scans[index]
-        key, path = folder.plan.keys[listed.id] + folder.plan.layouts[listed.id], folder.prepared_file(listed.id)
+        key, path = folder.prepared_key(listed.id), folder.prepared_file(listed.id)
         own = path.with_suffix(f".prepared{ENGINE_VERSION}")
         for candidate in [path] * (folder.plan.engine == ENGINE_VERSION) + [own]:
             with suppress(RegqaError):

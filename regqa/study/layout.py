@@ -56,6 +56,11 @@ class Layout:
         return self.segmentations / VOLUME_TABLE
 
     @property
+    def tables(self) -> list[Path]:
+        """Those of the stages before the report."""
+        return [self.errors, self.regions, self.dice, self.held_out, self.selection, self.volumes]
+
+    @property
     def report(self) -> Path:
         return self.root / "report.html"
 

@@ -47,6 +47,9 @@ class PairFolder:
     def prepared_file(self, name: str) -> Path:
         return self.path / CACHE_FOLDER / f"{name}.prepared"
 
+    def prepared_key(self, name: str) -> str:
+        return self.plan.keys[name] + self.plan.layouts[name]
+
     def files_like(self, path: Path) -> list[Path]:
         """The folder's own files that a path could be another name for."""
         real = path.resolve()

@@ -21,7 +21,7 @@ from regqa.io.images import read_storage
 from regqa.io.inputs import InputScan
 from regqa.io.pairs import Pair, read_pair, write_pair
 from regqa.organs.forest_files import ForestFile, forest_path
-from regqa.registration.prepared import PreparedScan, measured_pair, prepare, register_pair
+from regqa.registration.prepared import PreparedScan, measured_pair, prepare, register_pair, starting_point
 from regqa.study.corrections import Corrections
 from regqa.study.pair_folder import PairFolder, State
 from regqa.study.plan import (
@@ -103,7 +103,8 @@ class PairWork:
         names, made_from = (fixed, moving), self.folder.plan.fingerprint(moving, fixed)
         first, second = scans = [self.prepared(name) for name in names]
         if fixed != TEMPLATE or moving not in self.listings:
-            return register_pair(first, second, made_from, self.corrections.linear.get(f"{moving}/{fixed}"))
+            start = starting_point(first, second, self.corrections.linear.get(f"{moving}/{fixed}"))
+            return register_pair(first, second, made_from, start)
         if isinstance(listing := self.listings[moving], str):
             raise RegqaError(listing)
         from regqa.registration.imported import Imported  # SimpleITK is slow to import
@@ -134,7 +135,7 @@ class PairWork:
     @cachedmethod(lambda self: self._recent)
     def prepared(self, name: str) -> PreparedScan:
         """From memory, from the folder's cache, or anew."""
-        path, key = self.folder.prepared_file(name), self.folder.plan.keys[name] + self.folder.plan.layouts[name]
+        path, key = self.folder.prepared_file(name), self.folder.prepared_key(name)
         with suppress(RegqaError):
             return read_prepared(path, key)
         listed = self.survey.cohort.scan(name)

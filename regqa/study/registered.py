@@ -32,9 +32,9 @@ class Study:
         return Study, (self.registrations,)  # a worker starts with empty caches
 
     def __post_init__(self) -> None:
-        self.transform = _remembering(self.registrations.load, _TRANSFORM_BYTES, _counted_bytes)
-        self.sketch = _remembering(self._read_sketch, _TRANSFORM_BYTES, _counted_bytes)
-        self._atlas_and_start = _remembering(
+        self.transform = remembering(self.registrations.load, _TRANSFORM_BYTES, _counted_bytes)
+        self.sketch = remembering(self._read_sketch, _TRANSFORM_BYTES, _counted_bytes)
+        self._atlas_and_start = remembering(
             self._read_atlas, _ATLAS_BYTES, lambda both: both[0].grey.voxels.nbytes + 3 * both[1].labels.voxels.nbytes
         )
 
@@ -96,6 +96,6 @@ def _counted_bytes(transform: Transform) -> int:
     return min(size, max(_TRANSFORM_BYTES // (2 * TWO_HOP_PATHS), size // 8))
 
 
-def _remembering(make: Callable[..., Value], budget: int, size: Callable[[Value], int]) -> Callable[..., Value]:
+def remembering(make: Callable[..., Value], budget: int, size: Callable[[Value], int]) -> Callable[..., Value]:
     """Keep the values used last, up to a budget in bytes, and always the very last."""
     return cached(LRUCache(budget, lambda value: min(size(value) + _OVERHEAD_BYTES, budget)))(make)
