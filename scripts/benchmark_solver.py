@@ -59,7 +59,7 @@ def main(work: Path) -> None:
             solve = (
                 partial(dense_solve, scans, loops, dice)
                 if "dense" in name
-                else partial(solve_loops, scans, loops, dice, np.array([[0, scans - 1]]))
+                else partial(solve_loops, scans, loops, dice[:, None], np.array([[0, scans - 1]]))
             )
             series[name][scans] = measure(solve)
     print_table(

@@ -11,7 +11,19 @@ from numba.core.dispatcher import Dispatcher
 from tests.commands import regqa
 from tests.phantoms import ROOT, SAMPLES
 
-LAYERS = ["core", "io", "organs", "registration", "quality", "execution", "study", "report", "pipeline", "cli"]
+LAYERS = [
+    "core",
+    "io",
+    "organs",
+    "registration",
+    "quality",
+    "fusion",
+    "execution",
+    "study",
+    "report",
+    "pipeline",
+    "cli",
+]
 
 
 def imports():
@@ -41,7 +53,11 @@ def test_imports_go_down_only_and_in_no_circle():
 
 @pytest.mark.parametrize(
     ("layer", "unknown"),
-    [("quality", "regqa.io."), ("execution", r"regqa.(io|organs|registration|quality|core.image)")],
+    [
+        ("quality", "regqa.io."),
+        ("fusion", "regqa.io."),
+        ("execution", r"regqa.(io|organs|registration|quality|core.image)"),
+    ],
 )
 def test_quality_knows_no_files_and_execution_no_scans(layer, unknown):
     graph = imports()

@@ -21,6 +21,8 @@ IDENTITY = np.eye(4)  # making one takes longer than a product of two
 IDENTITY.flags.writeable = False
 HEADER_ROUNDING = 0.25  # voxels by which two headers of one grid may differ at a corner
 
+Region = tuple[slice, ...]
+
 
 def apply_matrix(matrix: np.ndarray, points: ArrayLike) -> np.ndarray:
     """Map points, one to a row, through a 4×4 affine matrix."""
@@ -85,6 +87,19 @@ class Grid:
     def mean_spacing(self) -> float:
         return self.voxel_volume ** (1 / self.ndim)
 
+    @cached_property
+    def pixel(self) -> float:
+        """The shortest side of a voxel."""
+        return float(self.spacing[self.axes].min())
+
+    def radii(self, pixels: int) -> tuple[int, ...]:
+        """For each axis, the voxels that reach about as far as that many of the shortest."""
+        return tuple(int(pixels * share + _ROUNDING_OFFSET) for share in self._pixel_shares)
+
+    @cached_property
+    def _pixel_shares(self) -> list[float]:
+        return (self.pixel / self.spacing * (np.array(self.shape) > 1)).tolist()
+
     @property
     def centre(self) -> np.ndarray:
         return apply_matrix(self.affine, (np.array(self.shape) - 1) / 2)
@@ -113,6 +128,14 @@ class Grid:
         """The same field of view in voxels that are nearly cubes of that size."""
         shape = np.maximum(voxels_in(self.extent, spacing), 3)
         return self.resized(np.where(np.array(self.shape) == 1, 1, shape))
+
+    def coarsened(self, voxels: float) -> Grid:
+        """The same field of view in at most about that many voxels. The shortest sides grow first."""
+        spacing = self.spacing[self.axes]
+        longest = np.sort(spacing)[::-1]
+        volume = self.size * spacing.prod() / voxels
+        side = min((volume / longest[:kept].prod()) ** (1 / (self.ndim - kept)) for kept in range(self.ndim))
+        return self.resized(np.minimum(self.shape, voxels_in(self.extent, side).clip(3)))
 
     def spanning(self, stride: int) -> Grid:
         """Nodes at most `stride` voxels apart, from the first voxel's centre to the last's."""

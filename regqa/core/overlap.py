@@ -11,11 +11,12 @@ def dice_from_counts(shared: np.ndarray, first: np.ndarray, second: np.ndarray) 
 
 def dice(first: np.ndarray, second: np.ndarray, label_count: int) -> np.ndarray:
     """Dice of labels 1 to `label_count` between two maps that hold no other value but 0."""
-    sizes = (
-        np.bincount(labels, minlength=label_count + 1)[1:]
-        for labels in (first[first == second], first.ravel(), second.ravel())
-    )
-    return dice_from_counts(*sizes)
+    return dice_from_counts(*(label_sizes(each, label_count) for each in (first * (first == second), first, second)))
+
+
+def label_sizes(numbered: np.ndarray, label_count: int) -> np.ndarray:
+    """The voxels of each of labels 1 to `label_count`."""
+    return np.bincount(numbered[numbered > 0], minlength=label_count + 1)[1:]
 
 
 def number_labels(voxels: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -40,9 +41,10 @@ def mean_present(values: np.ndarray, axis: int = -1) -> np.ndarray:
 
 
 def quantile_present(values: np.ndarray, quantile: float) -> np.ndarray:
-    """Down each column, of what is not NaN, and quietly NaN where nothing is left."""
-    result = np.full(values.shape[1], np.nan)
-    used = np.isfinite(values).any(axis=0)
-    if used.any():
-        result[used] = np.nanquantile(values[:, used], quantile, axis=0)
-    return result
+    """Down the first axis, of what is not NaN, and quietly NaN where nothing is left."""
+    if not len(values):
+        return np.full(values.shape[1:], np.nan)
+    ordered = np.sort(values, axis=0)  # NaN goes last; `np.nanquantile` would loop over the columns in Python
+    place = (np.count_nonzero(~np.isnan(values), axis=0, keepdims=True) - 1).clip(0) * quantile
+    below, above = (np.take_along_axis(ordered, end(place).astype(int), 0) for end in (np.floor, np.ceil))
+    return (below + (above - below) * (place % 1))[0]

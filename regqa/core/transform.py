@@ -13,6 +13,7 @@ from regqa.core.lanes import lane, load4, point_at, store
 from regqa.core.sampling import apply_columns, as_columns, cell_at, hop, mix
 
 MATRIX_DECIMALS = 10  # fewer than a file holds, so that a saved matrix reads back the same
+_SKETCH_NODES, _SMOOTH_NODES = 800_000, 60_000
 _ALONG_AXIS = 1e-4  # steps of the control grid by which a row may stray from its last axis
 
 
@@ -48,9 +49,18 @@ class Transform:
     def is_linear(self) -> bool:
         return max(self.control.shape) <= 2
 
-    def halved(self) -> Transform:
+    def sketched(self) -> Transform:
+        """For work whose errors are larger than the finest nodes' detail, such as a path of several registrations."""
+        step = sketch_step(self.control)
+        nodes = (slice(None, None, step),) * 3
+        return self if step == 1 else Transform(self.linear, self.control.cropped(nodes), self.field[nodes] / step)
+
+    def smoothed(self) -> Transform:
+        """With few nodes, for work on the broad course of the map."""
+        if self.control.size <= _SMOOTH_NODES:
+            return self
         control = self.control.halved()
-        return Transform(self.linear, control, composed(self, control))
+        return Transform(self.linear, control, composed(self, control)).smoothed()
 
     def trace(self, start: Grid, end: Grid) -> np.ndarray:
         return trace(start, [self], end)
@@ -85,11 +95,14 @@ class Inverse:
         control = self.inverse.control
         landed = trace(Grid(start.shape, self.linear @ start.affine), [], control)
         nodes = undo_field(self.inverse.field, landed.reshape(-1, 4))
-        _hop_all(nodes, np.zeros((1, 1, 1, 4), np.float32), as_columns(end.inverse @ control.affine))
-        return nodes.reshape(landed.shape)
+        return reindex(nodes, control, end).reshape(landed.shape)
 
 
 PointMap = Transform | Inverse
+
+
+def sketch_step(control: Grid) -> int:
+    return 2 if control.size > _SKETCH_NODES else 1
 
 
 def fit_matrix(points: np.ndarray, landed: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -132,6 +145,12 @@ def composed(earlier: Transform, control: Grid, first: np.ndarray | None = None)
     field = trace(control, [*path, Transform(IDENTITY, earlier.control, earlier.field)], control)
     field -= trace(control, [], control)
     return field
+
+
+def reindex(positions: np.ndarray, start: Grid, end: Grid) -> np.ndarray:
+    """Turn positions that `trace` gave as indices of `start` into indices of `end`, in place."""
+    _hop_all(positions.reshape(-1, 4), np.zeros((1, 1, 1, 4), np.float32), as_columns(end.inverse @ start.affine))
+    return positions
 
 
 def continued(positions: np.ndarray, start: Grid, transform: Transform, end: Grid) -> np.ndarray:

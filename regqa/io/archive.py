@@ -16,7 +16,7 @@ from regqa.core.errors import NewerFormatError, RegqaError
 from regqa.core.messages import first_line
 from regqa.io.files import PathLike, atomic
 
-FORMAT_VERSIONS = {"forest": 1, "pair": 2, "loops": 2, "scan": 2, "loops part": 2}
+FORMAT_VERSIONS = {"forest": 1, "pair": 2, "loops": 2, "scan": 2, "loops part": 2, "lessons": 1, "scorer": 1, "pack": 1}
 BEST_DEFLATE_RATIO = 1032
 _DAMAGE = (
     OSError,
@@ -32,7 +32,9 @@ _DAMAGE = (
 
 
 def write_archive(path: PathLike, kind: str, /, **arrays: Any) -> None:
-    save = np.savez_compressed if kind == "forest" else np.savez  # the others are read too often to pay for it
+    save = (
+        np.savez_compressed if kind in ("forest", "pack") else np.savez
+    )  # the others are read too often to pay for it
     with atomic(path) as scratch, scratch.open("wb") as stream:
         save(stream, allow_pickle=False, kind=kind, format_version=FORMAT_VERSIONS[kind], **arrays)
 
@@ -66,6 +68,15 @@ def open_archive(path: PathLike, kind: str, only: Collection[str] | None = None)
         raise RegqaError(f"{path}: is not a {kind} file: it has no array {error}") from error
     except _DAMAGE as error:
         raise RegqaError(f"{path}: is not a whole {kind} file: {first_line(error)}") from error
+
+
+def prefixed(prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
+    """For one of several things that share an archive."""
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def unprefixed(prefix: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name[len(prefix) + 1 :]: array for name, array in arrays.items() if name.startswith(f"{prefix}.")}
 
 
 def require(condition: object, problem: str) -> None:

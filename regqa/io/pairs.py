@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from regqa.core.image import Grid, Image
-from regqa.core.transform import Transform
+from regqa.core.transform import Transform, sketch_step
 from regqa.io.archive import open_archive, require, write_archive
 from regqa.io.files import PathLike, short_fingerprint
 from regqa.io.storage import Storage
@@ -75,12 +75,12 @@ def read_pair(path: PathLike) -> Pair:
         return Pair(_transform(arrays), fixed, str(arrays["fingerprint"]), *facts, **_scans(arrays))
 
 
-def read_pair_transform(path: PathLike) -> tuple[Transform, str]:
+def read_pair_transform(path: PathLike, sketched: bool = False) -> tuple[Transform, str]:
     """Just the transform and the fingerprint, which is all that the loops need of many thousands of files."""
     with open_archive(
         path, "pair", ("linear", "control_affine", "displacements", "displacement_scale", "fingerprint")
     ) as arrays:
-        return _transform(arrays), str(arrays["fingerprint"])
+        return _transform(arrays, sketched), str(arrays["fingerprint"])
 
 
 def read_pair_fingerprint(path: PathLike) -> str:
@@ -102,7 +102,7 @@ def _scans(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     return {"moving": moving, **voxels}
 
 
-def _transform(arrays: dict[str, np.ndarray]) -> Transform:
+def _transform(arrays: dict[str, np.ndarray], sketched: bool = False) -> Transform:
     linear, affine, displacements = (
         arrays["linear"].astype(float),
         arrays["control_affine"].astype(float),
@@ -119,7 +119,9 @@ def _transform(arrays: dict[str, np.ndarray]) -> Transform:
     )
     control = Grid(displacements.shape[1:], affine)
     require(len(displacements) == control.ndim and np.isfinite(control.inverse).all(), "its control grid is malformed")
-    return Transform(linear, control, _unpack(displacements, scale))
+    step = sketch_step(control) if sketched else 1  # unpacking all nodes would take most of the time
+    nodes = (slice(None, None, step),) * 3
+    return Transform(linear, control.cropped(nodes), _unpack(displacements[:, *nodes], scale / step))
 
 
 def _pack(transform: Transform) -> tuple[np.ndarray, float]:

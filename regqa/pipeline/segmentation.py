@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,49 +16,36 @@ from regqa.core.overlap import restore_labels
 from regqa.execution.workers import Failure, Workers
 from regqa.io.files import PathLike, short_fingerprint
 from regqa.io.images import read_scan, write_image
-from regqa.quality.calibration import MIN_ATLASES
-from regqa.quality.folds import split_into_folds
-from regqa.quality.fused_dice import AtlasEstimate, fusion_gains, judge_fused_label, usual_gains
-from regqa.quality.fusion import fuse
 from regqa.study.dice_tables import ALL, DiceRow, DiceTable, read_dice_table
+from regqa.study.lesson_files import LESSONS_VERSION
 from regqa.study.pair_folder import CohortPairs
 from regqa.study.registered import Study
 from regqa.study.segment_folder import RowsByTarget, SegmentFolder, checksum
 from regqa.study.survey import survey_cohort
-from regqa.study.volume_tables import VolumeRow, millilitres
+from regqa.study.teaching import Teachers
+from regqa.study.volume_tables import HeldOutLabel, VolumeRow, rows_from, write_held_out_labels
 
-_FUSION_VERSION = 2
-_TRIAL_ATLASES = 12
+_FAILED = 0.5  # of the best atlas's estimate; an atlas that is below this on every label gets next to no say
 
 
 @dataclass
 class _Segmentation:
-    study: Study
+    teachers: Teachers
     folder: SegmentFolder
-    fusion: Fusion
     estimates: dict[str, dict[str, list[DiceRow]]]  # by target and label, best first
     fingerprints: dict[str, str]  # of each target's estimates
     earlier: RowsByTarget
-    folds: list[list[int]]  # of the atlases, if any of them is a target
-    gains: np.ndarray  # by electorate and label
 
     def recipe(self, target: str) -> str:
         """The fingerprint of all that decides a target's file."""
-        registrations = self.study.registrations
+        registrations = self.teachers.study.registrations
         layout = registrations.survey.facts[registrations.survey.cohort.places[target]].layout
         made_from = registrations.fingerprint, self.fingerprints[target], layout
-        return short_fingerprint(_FUSION_VERSION, self.fusion.value, made_from)
+        return short_fingerprint(LESSONS_VERSION, self.teachers.fusion.value, made_from)
 
     def is_done(self, target: str) -> bool:
-        rows, named = self.earlier.get(target, []), self.folder.file(target)
-        if len(rows) < self.study.label_count or rows[-1].recipe != self.recipe(target) or not os.path.lexists(named):
-            return False
-        own = self.folder.own_file(rows)
-        return own is not None and not (own == named and rows[0].edited)  # rows on an edit hold no estimates
-
-    def gain(self, scan: int, number: int) -> float:
-        electorate = next((at for at, fold in enumerate(self.folds, 1) if scan in fold), 0)
-        return float(self.gains[electorate, number - 1])
+        rows = self.earlier.get(target, [])
+        return len(rows) >= self.teachers.study.label_count and self.folder.holds(rows, self.recipe(target))
 
 
 @checked
@@ -79,14 +65,15 @@ def segment(
         survey.require_atlases()
         registrations = CohortPairs.open(survey, Path(pairs), verify=False)
         estimates = _read_checked(dice, registrations)
-        targets, listing, study = estimates.by_target(), survey.cohort, Study(registrations)
-        listing.protect([*map(folder.file, targets), folder.table], [dice])
-        folds = split_into_folds(listing.atlases if any(listing.scan(name).labels for name in targets) else [])
-        gains = np.ones((1 + len(folds), study.label_count))
-        work = _Segmentation(
-            study, folder, fusion, targets, estimates.target_fingerprints(), folder.recorded_rows(), folds, gains
-        )
-        _segment_all(work, [target for target in targets if not work.is_done(target)], workers)
+        targets, listing = estimates.by_target(), survey.cohort
+        listing.protect([*map(folder.file, targets), folder.table, folder.held_out], [dice])
+        teachers = Teachers.of(Study(registrations), fusion, [listing.places[name] for name in targets])
+        work = _Segmentation(teachers, folder, targets, estimates.target_fingerprints(), folder.recorded_rows())
+        pending = [target for target in targets if not work.is_done(target)]
+        if pending or not folder.held_out.exists():
+            work.teachers = teachers.taught(workers)
+            write_held_out_labels(folder.held_out, _held_out(work.teachers))
+        _segment_all(work, pending, workers)
     recorded = folder.recorded_rows()
     wanted = dict.fromkeys([*(listing.ids[target] for target in survey.targets), *targets])
     folder.delete_own([rows for name, rows in recorded.items() if name not in wanted], listing.files())
@@ -123,47 +110,34 @@ def _read_checked(path: PathLike, registrations: CohortPairs) -> DiceTable:
 
 def _segment_all(work: _Segmentation, pending: list[str], workers: Workers) -> None:
     """Go on past a target that fails."""
-    cohort = work.study.registrations.survey.cohort
-    if pending and work.fusion is not Fusion.BEST and len(cohort.atlases) >= MIN_ATLASES:
-        trials = cohort.atlases[:_TRIAL_ATLASES]
-        gains = workers.map("Trying the fusion on atlases", _gains_on_atlas, work, trials, cohort.ids.__getitem__)
-        work.gains = usual_gains(dict(zip(trials, gains, strict=True)), work.folds)
     outcomes = workers.attempt("Segmenting", _segment_one, work, pending)
     if problems := {outcome.message(target) for target, outcome in outcomes if isinstance(outcome, Failure)}:
         raise RegqaError("\n".join(sorted(problems)))
 
 
-def _gains_on_atlas(work: _Segmentation, atlas: int) -> np.ndarray:
-    study = work.study
-    target = study.target(atlas, study.registrations.survey.cohort.atlases)
-    return fusion_gains(target, study.truth(atlas), study.label_count, work.fusion, work.folds)
+def _held_out(teachers: Teachers) -> list[HeldOutLabel]:
+    """Each atlas once."""
+    rows: dict[tuple[str, int], HeldOutLabel] = {}
+    values = teachers.study.registrations.survey.labels.tolist()
+    for group, lessons in teachers.lessons.items():
+        if calibration := lessons.calibration:
+            numbers = np.stack([lessons.trials.dice, *calibration.around(calibration.held_out)[:3]], axis=-1).round(4)
+            for turn, at in np.argwhere(np.isfinite(numbers).all(axis=-1)).tolist():
+                key = teachers.name(teachers.trials(group)[turn]), values[at]
+                rows.setdefault(key, HeldOutLabel(*key, *numbers[turn, at].tolist()))
+    return [rows[key] for key in sorted(rows)]
 
 
 def _segment_one(work: _Segmentation, target: str) -> None:
-    study, survey, estimates = work.study, work.study.registrations.survey, work.estimates[target]
-    places = survey.cohort.places
-    by_label = [estimates[ALL], *(estimates.get(str(value), estimates[ALL]) for value in survey.labels)]
-    scores = {number: {places[row.atlas]: row.dice for row in rows} for number, rows in enumerate(by_label)}
+    study, estimates = work.teachers.study, work.estimates[target]
+    survey, places = study.registrations.survey, study.registrations.survey.cohort.places
+    ranking = [places[row.atlas] for row in estimates[ALL]]
+    trusted = {places[row.atlas] for rows in estimates.values() for row in rows if row.dice >= _FAILED * rows[0].dice}
     image, storage = read_scan(survey.cohort.scan(target).image)
-    scan = study.target(places[target], sorted(scores[0]), image)
-    fused = fuse(scan, study.label_count, scores, work.fusion)
+    scan = study.target(places[target], sorted(ranking), image)
+    judged = work.teachers.lessons_for(scan.index).segment(scan, ranking, set(ranking) - trusted)
 
-    write_image(staged := work.folder.staged_file(target), restore_labels(fused, survey.labels), storage)
-
-    counts = np.bincount(fused[fused > 0], minlength=study.label_count + 1)
-    stamps = work.fingerprints[target], work.recipe(target), checksum(staged)
-    drawing = Counter(label for atlas in scan.atlases.values() for label in atlas.sample_points)
-    ranks = {row.atlas: rank for rank, row in enumerate(estimates[ALL])}
-    rows = []
-    for number, value in enumerate(survey.labels.tolist(), 1):
-        ranked = sorted(by_label[number], key=lambda row: ranks[row.atlas])
-        dice, flag = judge_fused_label(
-            [AtlasEstimate(row.dice, row.flag) for row in ranked],
-            work.fusion,
-            work.gain(places[target], number),
-            bool(counts[number]),
-            (drawing[number], len(scan.atlases)),
-        )
-        volume = millilitres(counts[number], storage.voxel_volume)
-        rows.append(VolumeRow(target, value, "", volume, round(dice, 4), flag, *stamps))
+    write_image(staged := work.folder.staged_file(target), restore_labels(judged.fused.labels, survey.labels), storage)
+    stamps = {"fingerprint": work.fingerprints[target], "recipe": work.recipe(target), "checksum": checksum(staged)}
+    rows = [row._replace(**stamps) for row in rows_from(judged, target, survey.labels, storage)]  # type: ignore[arg-type]
     work.folder.publish(rows, work.earlier.get(target), places)

@@ -1,7 +1,6 @@
 """What a study against a template gets beside its verdicts."""
 
 import math
-import os
 import time
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -106,9 +105,7 @@ class _Carrying:
         return short_fingerprint(self.drawn, plan.fingerprint(name, TEMPLATE), plan.layouts[name])
 
     def is_done(self, name: str) -> bool:
-        rows = self.earlier.get(name)
-        is_current = rows and rows[0].recipe == self.recipe(name) and os.path.lexists(self.folder.file(name))
-        return bool(rows and is_current and self.folder.own_file(rows))
+        return self.folder.holds(self.earlier.get(name, []), self.recipe(name))
 
 
 def carry_template_labels(layout: Layout, template: Template, registrations: CohortPairs, jobs: int | None) -> None:

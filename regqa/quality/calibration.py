@@ -7,9 +7,9 @@ import numpy as np
 from regqa.core.overlap import mean_present, quantile_present
 from regqa.quality.folds import split_into_folds
 from regqa.quality.loop_table import Evidence
+from regqa.quality.spread import COVERAGE
 
 MIN_ATLASES = 3
-COVERAGE = 0.9
 # Weights that served four unlike cohorts; scripts/refit_prior.py fits them to others. A handful of atlases can bend
 # them a little, but not learn them anew.
 PRIOR = {"soft_vote": 0.65, "hard_vote": 0.22, "correlation": 0.15, "confidence": 0.4, "loop_estimate": 0.05}
@@ -17,9 +17,7 @@ _PRIOR_WEIGHT_IN_ATLASES = 15  # atlases
 _NARROWEST = 0.004  # half an interval; a few atlases can agree more closely by chance
 _LEAST_SPREAD = 0.02  # of a feature, so that one that hardly varies keeps its prior weight
 _GOOD_CORRELATION = 0.85  # of sound registrations, along a label's edge
-_ERRORLESS_DICE = (
-    1.03  # an error's variance falls in a line towards this, which is past 1 as no label is drawn twice alike
-)
+ERRORLESS_DICE = 1.03  # errors shrink towards this, which is past 1 as no label is drawn twice alike
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +42,7 @@ def calibrate(
     calibrated = known_on >= fewest
     truth[:, ~calibrated] = np.nan
 
-    dice, held_out = _uncalibrated(evidence), np.full_like(truth, np.nan)
+    dice, held_out = uncalibrated(evidence["soft_vote"], evidence["correlation"]), np.full_like(truth, np.nan)
     known = np.isfinite(truth).any(axis=1)
     if known.any():
         dice[:, calibrated] = _fit(features[known], truth[known], scans[known], features)[:, calibrated]
@@ -79,9 +77,9 @@ def centred_samples(features: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray
     return (features - mean_present(features, axis=0))[known], (truth - mean_present(truth, axis=0))[known]
 
 
-def _uncalibrated(evidence: Evidence) -> np.ndarray:
+def uncalibrated(agreement: np.ndarray, correlation: np.ndarray) -> np.ndarray:
     """Agreement with the vote, marked down where the grey fits badly: few atlases agree too easily."""
-    return evidence["soft_vote"] * (evidence["correlation"] / _GOOD_CORRELATION).clip(0, 1)
+    return agreement * (correlation / _GOOD_CORRELATION).clip(0, 1)
 
 
 def _with_mean(dice: np.ndarray, counted: np.ndarray) -> np.ndarray:
@@ -106,6 +104,6 @@ def _margin(errors: np.ndarray, held_out: np.ndarray, scans: np.ndarray, dice: n
     """Student's interval, with as many observations as there are atlases, and wider where the Dice is lower."""
     from scipy.special import stdtrit  # slow to import, and only this method needs it
 
-    deviation = np.sqrt(np.mean(errors**2 / (_ERRORLESS_DICE - held_out)))
+    deviation = np.sqrt(np.mean(errors**2 / (ERRORLESS_DICE - held_out)))
     factor = stdtrit(len(np.unique(scans)) - 1, (1 + COVERAGE) / 2)
-    return (factor * deviation * np.sqrt(_ERRORLESS_DICE - dice)).clip(_NARROWEST)
+    return (factor * deviation * np.sqrt(ERRORLESS_DICE - dice)).clip(_NARROWEST)

@@ -36,20 +36,16 @@ def loop_estimates(
     own_loops: bool = False,
 ) -> np.ndarray:
     """A loop method's Dice for each pair and label. An atlas gets a system without its `own_loops`."""
-    estimates = np.full((len(pairs), len(table.labels)), np.nan)
     is_atlas = np.isin(np.arange(len(table.ids)), table.atlases)
-    loops_of = _loops_by_target(table.loops, is_atlas) if per_target else {}
-    owners = np.where(is_atlas[pairs[:, 1]] & (not own_loops) | per_target, pairs[:, 1], _SHARED)
-    for owner in np.unique(owners).tolist():
-        rows = owners == owner
-        scans, loops, dice, wanted = len(table.ids), table.loops, table.loop_dice, pairs[rows]
-        if per_target:
-            members = np.union1d(table.atlases, [owner])
-            chosen = np.concatenate([loops_of[_SHARED], loops_of.get(owner, loops_of[_SHARED][:0])])
-            scans, loops, dice = len(members), np.searchsorted(members, loops[chosen]), dice[chosen]
-            wanted, owner = np.searchsorted(members, wanted), int(np.searchsorted(members, owner))
-        for label, column in enumerate(dice.T):
-            estimates[rows, label] = solve_loops(scans, loops, column, wanted, method, owner, rough)
+    if not per_target:
+        left_out = np.where(is_atlas[pairs[:, 1]] & (not own_loops), pairs[:, 1], _SHARED)
+        return solve_loops(len(table.ids), table.loops, table.loop_dice, pairs, method, left_out, rough)
+    estimates, loops_of = np.full((len(pairs), len(table.labels)), np.nan), _loops_by_target(table.loops, is_atlas)
+    for owner in np.unique(pairs[:, 1]).tolist():
+        rows, members = pairs[:, 1] == owner, np.union1d(table.atlases, [owner])
+        chosen = np.concatenate([loops_of[_SHARED], loops_of.get(owner, loops_of[_SHARED][:0])])
+        loops, wanted, own = (np.searchsorted(members, scans) for scans in (table.loops[chosen], pairs[rows], [owner]))
+        estimates[rows] = solve_loops(len(members), loops, table.loop_dice[chosen], wanted, method, own, rough)
     return estimates
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from regqa.core.overlap import quantile_present
 from regqa.quality.loop_table import Evidence, LoopTable
+from regqa.quality.spread import Norm
 
 OUT_OF_VIEW = "outside the field of view"
 PARTLY_IN_VIEW = "partly outside the field of view"
@@ -14,9 +15,14 @@ LACKS_LABEL = "the atlas lacks this label"
 SUSPECT_ATLAS = "the atlas's label disagrees with the other atlases': shifted or swapped?"
 FEW_ATLASES = "rests on only {} of {} atlases"
 NOT_FOUND = "no voxel was given this label"
+ABSENT = "does not look like this structure: removed, or replaced by fluid or a tumour?"
+ODD_SIZE = "far larger or smaller than in the atlases"
+MIRRORED = "the scan seems to have left and right exchanged"
+WRONG_SPACING = "the scan is far larger or smaller than the atlases: is its spacing wrong?"
 ATLAS_FLAGS = (LACKS_LABEL, SUSPECT_ATLAS)  # about a row's atlas, not its target
 
-_OUT_BELOW, _PARTLY_BELOW = 0.1, 0.8
+OUT_BELOW, _PARTLY_BELOW = 0.1, 0.8
+IN_VIEW = Norm(1, 0.025)
 _DOUBTFUL_SHORTFALL = 0.27, 0.45  # on four real cohorts, sound scans stayed under 0.21 and ruined ones passed 0.65
 # Of sound scans, when no atlas can play the target to show this cohort's own.
 _USUAL_CORRELATION, _USUAL_LOOP_ESTIMATE = 0.7, 0.9
@@ -45,7 +51,7 @@ def per_scan(evidence: Evidence, values: np.ndarray, scans: int, quantile: float
 
 def view_flags(evidence: Evidence, scans: int) -> np.ndarray:
     in_view = per_scan(evidence, evidence["in_view"], scans, 0.5)
-    return np.select([in_view < _OUT_BELOW, in_view < _PARTLY_BELOW], [OUT_OF_VIEW, PARTLY_IN_VIEW], "").astype(object)
+    return np.select([in_view < OUT_BELOW, in_view < _PARTLY_BELOW], [OUT_OF_VIEW, PARTLY_IN_VIEW], "").astype(object)
 
 
 def soundness(table: LoopTable, evidence: Evidence, loop_estimates: np.ndarray) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 The label that comes back to voxel x of atlas i is S_i(φ_ij(φ_jk(φ_ki(x)))), where φ_ij maps scan j to scan i.
 A first kernel follows only the corners of blocks of voxels. A block that lands well clear of every label's edge
-is counted whole, and the rest are followed voxel by voxel.
+is counted whole, and the rest are followed voxel by voxel. Where the labels have very many edges, one voxel in four
+stands for the others, except around small labels.
 """
 
 import math
@@ -14,12 +15,14 @@ import numpy as np
 from regqa.core.compiled import inlined, kernel
 from regqa.core.image import Grid, Image, bounding_region
 from regqa.core.lanes import Vector, higher, lane, load4, lower, point_at, store
-from regqa.core.overlap import dice_from_counts
+from regqa.core.overlap import dice_from_counts, label_sizes
 from regqa.core.sampling import apply_columns, as_columns, cell_at, hop, is_inside, label_in
 from regqa.core.transform import Transform
 
 BATCH = 8  # loops that share their first hop in one call
 _MIXED = -1
+_THINNED_FROM = 50_000  # voxels at an edge
+_SMALL_LABEL = 400  # voxels
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,8 @@ class LoopStart:
     labels: Image
     offset: np.ndarray  # of `labels` in `grid`
     edge_sums: np.ndarray  # an integral volume of the voxels at a label's edge
+    side: int  # of a block
+    weights: np.ndarray  # for each block, the voxels that one stands for: 1 or 4
     sizes: np.ndarray
 
     @classmethod
@@ -41,8 +46,18 @@ class LoopStart:
             edges[1:, 1:, 1:] |= np.diff(cut.voxels, axis=axis, prepend=cut.voxels.take([0], axis)) != 0
         for axis in range(3):
             edges.cumsum(axis=axis, out=edges)
-        sizes = np.bincount(cut.voxels.ravel(), minlength=label_count + 1)[1:]
-        return cls(labels.grid, cut, np.array([part.start for part in region]), edges, sizes)
+        side = 4 if labels.grid.ndim == 3 and labels.grid.size < 8_000_000 else 8
+        weights = np.ones([-(-size // side) for size in labels.grid.shape], np.uint8)
+        offset, sizes = np.array([part.start for part in region]), label_sizes(cut.voxels, label_count)
+        if labels.grid.ndim == 3 and edges[-1, -1, -1] > _THINNED_FROM:
+            drawn = np.nonzero(cut.voxels)
+            own, (i, j, k) = cut.voxels[drawn] - 1, drawn + offset[:, None]
+            blocks, is_small = (i // side, j // side, k // side), sizes[own] < _SMALL_LABEL
+            weights[:] = 4
+            weights[*(axis[is_small] for axis in blocks)] = 1
+            is_counted = (weights[blocks] == 1) | ((i ^ j | j ^ k) & 1 == 0)
+            sizes = np.bincount(own, weights[blocks] * is_counted, label_count)
+        return cls(labels.grid, cut, offset, edges, side, weights, sizes)
 
 
 class _Atlas(NamedTuple):
@@ -51,6 +66,7 @@ class _Atlas(NamedTuple):
     labels: np.ndarray
     offset: np.ndarray
     edge_sums: np.ndarray
+    weights: np.ndarray
 
 
 class _FirstHop(NamedTuple):
@@ -75,13 +91,12 @@ def loop_dice(atlas: LoopStart, first: Transform, rest: list[tuple[Transform, Tr
         entry = as_columns(second.control.inverse @ shared.affine)
         columns.append([entry, second.columns_to(third.control), third.columns_to(atlas.labels.grid)])
     padded = rest + rest[:1] * (BATCH - len(rest))  # a tuple's length is part of the kernel's signature
-    side = 4 if atlas.grid.ndim == 3 and atlas.grid.size < 8_000_000 else 8
+    side, blocks = atlas.side, atlas.weights.shape
     route = (
-        _Atlas(atlas.grid.shape, side, atlas.labels.voxels, atlas.offset, atlas.edge_sums),
+        _Atlas(atlas.grid.shape, side, atlas.labels.voxels, atlas.offset, atlas.edge_sums, atlas.weights),
         _FirstHop(as_columns(first.control.inverse @ atlas.grid.affine), first.field, first.columns_to(shared)),
         _OtherHops(tuple(hops[0].field for hops in padded), tuple(hops[1].field for hops in padded), np.array(columns)),
     )
-    blocks = tuple(-(-size // side) for size in atlas.grid.shape)
     verdicts, counts = (
         np.empty((*blocks, len(rest)), np.int16),
         np.zeros((2, len(rest), len(atlas.sizes) + 1), np.int64),
@@ -132,7 +147,7 @@ def _judge_blocks(
     atlas: _Atlas, first: _FirstHop, hops: _OtherHops, corners: np.ndarray, landed: np.ndarray, verdicts: np.ndarray
 ) -> None:
     """For each block and loop, the label that comes back to the whole block, or `_MIXED`."""
-    shape, side, labels, _, edge_sums = atlas
+    shape, side, labels, _, edge_sums, _ = atlas
     is_volume = shape[0] > 1
     planes, rows, width = verdicts.shape[0] + is_volume, verdicts.shape[1] + 1, verdicts.shape[2] + 1
     for a in range(planes):
@@ -169,12 +184,12 @@ def _count_voxels(
     for a in range(verdicts.shape[0]):
         for b in range(verdicts.shape[1]):
             for c in range(verdicts.shape[2]):
-                size = 0
+                size, weight = 0, atlas.weights[a, b, c]
                 for loop in range(verdicts.shape[3]):
                     label = verdict = verdicts[a, b, c, loop]
                     if verdict == 0:
                         continue
-                    size = size or _start_block(atlas, first, (a * side, b * side, c * side), points, own)
+                    size = size or _start_block(atlas, first, (a * side, b * side, c * side), weight, points, own)
                     if verdict == _MIXED:
                         _finish(points, size, hops, loop, landed)
                     for row in range(size):
@@ -182,19 +197,23 @@ def _count_voxels(
                             point = load4(landed, row)
                             label = label_in(flat, cell_at(shape, point)) if is_inside(shape, point) else 0
                         if label:
-                            counts[0, loop, label] += 1
-                            counts[1, loop, label] += label == own[row]
+                            counts[0, loop, label] += weight
+                            counts[1, loop, label] += weight * (label == own[row])
 
 
 @inlined
-def _start_block(atlas: _Atlas, first: _FirstHop, origin: tuple, points: np.ndarray, own: np.ndarray) -> int:
+def _start_block(
+    atlas: _Atlas, first: _FirstHop, origin: tuple, weight: int, points: np.ndarray, own: np.ndarray
+) -> int:
     """Take a block's voxels through the first hop, note their own labels, and return their number."""
-    shape, side, labels, offset, _ = atlas
+    shape, side, labels, offset, _, _ = atlas
     entry, field, columns = first
     count = 0
     for i in range(origin[0], min(origin[0] + side, shape[0])):
         for j in range(origin[1], min(origin[1] + side, shape[1])):
             for k in range(origin[2], min(origin[2] + side, shape[2])):
+                if weight > 1 and (i ^ j | j ^ k) & 1:
+                    continue
                 store(points, count, hop(field, columns, apply_columns(entry, point_at(i, j, k))))
                 x, y, z = i - offset[0], j - offset[1], k - offset[2]
                 drawn = 0 <= x < labels.shape[0] and 0 <= y < labels.shape[1] and 0 <= z < labels.shape[2]

@@ -1,14 +1,15 @@
 """The four estimators of the loop method: additive or multiplicative, unbounded or bounded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from regqa.quality.system import LoopSystem, build_system, conjugate_gradients
+from regqa.quality.system import LoopSystem, build_systems, conjugate_gradients
 
 LOOP_METHODS = ("opt-mul", "opt-add", "alg-mul", "alg-add")
 DICE_FLOOR = 1e-3  # a loop Dice of 0 has no logarithm
 _MAX_STEPS = 5000
+_MOST_UNKNOWNS, _MOST_VALUES = 100_000, 30_000_000  # in one solution for several labels
 _TOLERANCE = {False: 1e-8, True: 1e-5}  # by whether a rough solution will do
 
 
@@ -18,28 +19,42 @@ def solve_loops(
     dice: np.ndarray,
     pairs: np.ndarray,
     method: str = "opt-mul",
-    left_out: int = -1,
+    left_out: np.ndarray | int = -1,
     rough: bool = False,
 ) -> np.ndarray:
-    """Estimate the Dice of `pairs`, rows of (moving, fixed), from one label's loop Dice. NaN for a pair in no loop.
+    """Estimate the Dice of `pairs`, rows of (moving, fixed), for each column of loop Dice. NaN for a pair in no loop.
 
-    Loops that start at scan `left_out` are not used, so that its label plays no part. A `rough` solution
-    is less precise, and is not the shortest where finding that would be slow.
+    A pair's estimate uses no loop that starts at its scan `left_out`, so that this scan's label plays no part. A
+    `rough` solution is less precise, and is not the shortest where finding that would be slow.
     """
-    multiplicative = method.endswith("mul")
-    system = build_system(
-        scans, loops, dice, (lambda values: np.log(values.clip(DICE_FLOOR))) if multiplicative else np.asarray, left_out
-    )
-    if not len(system.keys):
-        return np.full(len(pairs), np.nan)
-    unknowns = conjugate_gradients(system.normal_product, system.right_side)
+    estimates, left_out = np.full((len(pairs), dice.shape[1]), np.nan), np.broadcast_to(left_out, len(pairs))
+    multiplicative, without = method.endswith("mul"), np.unique(left_out).tolist()
+    to_value = (lambda values: np.log(values.clip(DICE_FLOOR))) if multiplicative else np.asarray
     low, high = (-np.inf, 0.0) if multiplicative else (0.0, 1.0)
-    if method.startswith("opt") and (unknowns.min() < low or unknowns.max() > high):
-        unknowns = _least_norm(system, _bounded_fit(system, unknowns, low, high, rough), low, high, rough)
-    wanted = pairs[:, 0].astype(np.intp) * scans + pairs[:, 1]
-    places = np.searchsorted(system.keys, wanted).clip(max=len(system.keys) - 1)
-    estimates = np.where((system.keys[places] == wanted) & (system.loop_counts[places] > 0), unknowns[places], np.nan)
+    keys = pairs[:, 0].astype(np.intp) * scans + pairs[:, 1]
+    for labels in _label_groups(dice, min(scans * scans, 3 * len(loops))):
+        own_dice = dice if len(labels) == dice.shape[1] else dice[:, labels]
+        for scan, system in zip(without, build_systems(scans, loops, own_dice, to_value, without), strict=True):
+            if not len(system.keys):
+                continue
+            unknowns = conjugate_gradients(system.normal_product, system.right_side)
+            if method.startswith("opt") and (unknowns.min() < low or unknowns.max() > high):
+                unknowns = _least_norm(system, _bounded_fit(system, unknowns, low, high, rough), low, high, rough)
+            rows = np.flatnonzero(left_out == scan)
+            places = np.searchsorted(system.keys, keys[rows]).clip(max=len(system.keys) - 1)
+            found = (system.keys[places] == keys[rows]) & (system.loop_counts[places, 0] > 0)
+            estimates[np.ix_(rows[found], labels)] = unknowns[places[found]]
     return np.exp(estimates) if multiplicative else estimates
+
+
+def _label_groups(dice: np.ndarray, unknowns: int) -> Iterator[list[int]]:
+    """Labels that the same atlases draw share their system, and are solved together as far as that is quicker."""
+    groups: dict[bytes, list[int]] = {}
+    for label, column in enumerate(dice.T):
+        groups.setdefault(np.packbits(np.isfinite(column)).tobytes(), []).append(label)
+    size = max(1, min(_MOST_UNKNOWNS // max(unknowns, 1), _MOST_VALUES // max(len(dice), 1)))
+    for labels in groups.values():
+        yield from (labels[first : first + size] for first in range(0, len(labels), size))
 
 
 def _bounded_fit(system: LoopSystem, start: np.ndarray, low: float, high: float, rough: bool) -> np.ndarray:
@@ -65,7 +80,7 @@ def _least_norm(system: LoopSystem, fit: np.ndarray, low: float, high: float, ro
         return unknowns - system.potential_part(unknowns)
 
     # The null space is usually the potentials alone, which are quick to remove. A random vector tells.
-    probe = np.random.default_rng(0).normal(size=len(system.keys)) * (system.loop_counts > 0)
+    probe = np.random.default_rng(0).normal(size=(len(system.keys), 1)) * (system.loop_counts > 0)
     is_quick = np.allclose(in_general(probe), without_potentials(probe), atol=1e-5)
     if rough and not is_quick:
         return fit
@@ -84,6 +99,6 @@ def _accelerate(step: Callable[[np.ndarray], np.ndarray], start: np.ndarray, tol
         current = following
         if np.abs(change).max() < tolerance:
             break
-        run = 0 if change @ advance < 0 else run + 1
+        run = 0 if np.vdot(change, advance) < 0 else run + 1
         ahead = current + run / (run + 3) * advance
     return current

@@ -54,7 +54,7 @@ def apply_curve(grey: np.ndarray, curve: np.ndarray) -> np.ndarray:
     return mapped
 
 
-def local_correlation(first: np.ndarray, second: np.ndarray, radius: int) -> np.ndarray:
+def local_correlation(first: np.ndarray, second: np.ndarray, radius: int | tuple[int, ...]) -> np.ndarray:
     """The correlation in a window around each voxel. It fades to 0 where either image is flat."""
     first_mean, second_mean = box_mean(first, radius), box_mean(second, radius)
     first_variance = box_mean(first * first, radius) - first_mean**2

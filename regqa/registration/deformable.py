@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from regqa.core.image import Region
 from regqa.core.transform import Transform, composed
 from regqa.registration.discrete import choose_shifts
 from regqa.registration.folding import unfold
@@ -9,7 +10,7 @@ from regqa.registration.overlay import Likeness, Overlay
 from regqa.registration.polish import polish
 from regqa.registration.pyramid import Pyramid
 from regqa.registration.refine import refine
-from regqa.registration.tiles import Region, nodes_of, solve_in_tiles
+from regqa.registration.tiles import nodes_of, solve_in_tiles
 
 _FIRST_SHIFTS, _LATER_SHIFTS = 350, 130  # for a node to choose from: up to three voxels each way in 3D, then two
 _MAX_COSTS = 8_000_000  # nodes times shifts; a level that would need more searches less far

@@ -1,9 +1,11 @@
 """A scan's content, cropped and on a scale of grey that all scans share."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from regqa.core.compiled import f32
-from regqa.core.image import Grid, Image, bounding_region
+from regqa.core.image import Grid, Image, Region, bounding_region
 from regqa.core.resample import resize_part, slabs
 from regqa.organs.hounsfield import HU_RANGE, why_not_hounsfield
 from regqa.registration.contrast import apply_curve
@@ -18,8 +20,20 @@ _BACKGROUND_BAND = 0.05
 _MARGIN = 0.03  # of background, kept around the content
 
 
-def content_in_grey(image: Image, to_register: bool, has_border: bool = True) -> tuple[Image, float]:
-    """The scan without its empty margins, with grey in [0, 1], and its background's grey (NaN if it has none).
+class GreyScan(NamedTuple):
+    content: Image  # the scan without its empty margins, with grey in [0, 1]
+    background: float  # its grey, or NaN if the scan has none
+    scan: Image
+    window: tuple[float, float]  # of intensities
+    curve: np.ndarray  # from the window to grey
+
+    def part(self, region: Region, grid: Grid) -> Image:
+        """A region of the scan on a grid that may be finer than the content's."""
+        return Image(apply_curve(_windowed(self.scan, region, grid, *self.window), self.curve), grid)
+
+
+def content_in_grey(image: Image, to_register: bool, has_border: bool = True) -> GreyScan:
+    """Put a scan on the scale of grey that all scans share.
 
     Voxels are made cubes `to_register` it, and whenever it has to shrink to `MAX_WORKING_VOXELS`. The background is
     told from the border, so there is none if that is masked out.
@@ -32,13 +46,17 @@ def content_in_grey(image: Image, to_register: bool, has_border: bool = True) ->
     grid = image.grid.cropped(region)
     if to_register or grid.size > MAX_WORKING_VOXELS:
         grid = grid.with_spacing(_working_spacing(grid))
-    working = resize_part(image, region, grid, lambda voxels: voxels.clip(low, high))
-    grey, background = (working.voxels - low) / (high - low), (background - low) / (high - low)
-    if to_register and why_not_hounsfield(image) is None:
+    grey, background = _windowed(image, region, grid, low, high), (background - low) / (high - low)
+    if why_not_hounsfield(image) is None:
         curve = np.interp(np.linspace(low, high, _CURVE_STEPS + 1), list(_CT_GREYS), list(_CT_GREYS.values()))
     else:
         curve = _tone_curve(grey, background)
-    return Image(apply_curve(grey, curve), grid), float(np.interp(background, np.linspace(0, 1, len(curve)), curve))
+    background = float(np.interp(background, np.linspace(0, 1, len(curve)), curve))
+    return GreyScan(Image(apply_curve(grey, curve), grid), background, image, (low, high), curve)
+
+
+def _windowed(image: Image, region: Region, grid: Grid, low: float, high: float) -> np.ndarray:
+    return (resize_part(image, region, grid, lambda voxels: voxels.clip(low, high)).voxels - low) / (high - low)
 
 
 def _working_spacing(grid: Grid) -> float:

@@ -1,5 +1,6 @@
 """Second opinions on one pair, from registering it again."""
 
+import itertools
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,6 +11,8 @@ from regqa.core.turns import as_matrix
 from regqa.registration.deformable import fit_finely
 from regqa.registration.prepared import PreparedScan, common_organs, starting_point
 from regqa.registration.starts import Start
+
+MIRROR_TRIALS = 2  # one alone could be the other scan's fault
 
 
 def second_opinions(fixed: PreparedScan, moving: PreparedScan, transform: Transform, start: Start) -> list[PointMap]:
@@ -39,6 +42,14 @@ def mirror_lead(start: Start, suspects: Iterable[PreparedScan]) -> float:
     linear = start.linear @ scale_and_shift(shift=centre) @ as_matrix(mirror) @ scale_and_shift(shift=-centre)
     by_forest = max(scan.boxes.mirror_lead if scan.boxes else 1.0 for scan in suspects)
     return by_forest * Start(start.fixed, start.moving, linear).agreement / max(start.agreement, 0.01)
+
+
+def mirror_lead_of(scan: PreparedScan, registered: Iterable[tuple[PreparedScan, np.ndarray]]) -> float:
+    """The least lead against the first few scans that are registered onto it, each with its linear transform."""
+    return min(
+        mirror_lead(Start(scan.pyramid, other.pyramid, linear), [scan]) if np.linalg.det(linear) > 0 else 1.0
+        for other, linear in itertools.islice(registered, MIRROR_TRIALS)
+    )
 
 
 def _reverse(fixed: PreparedScan, moving: PreparedScan, start: Start) -> Start:

@@ -65,7 +65,8 @@ class Pyramid:
 
 def build_pyramid(image: Image, mask: np.ndarray | None = None) -> Pyramid:
     """Grey is rounded to 16 bits, so that a stored pyramid gives the same results as a fresh one."""
-    grey, background = content_in_grey(image, to_register=True, has_border=mask is None or border_of(mask).mean() > 0.5)
+    has_border = mask is None or border_of(mask).mean() > 0.5
+    grey, background, *_ = content_in_grey(image, to_register=True, has_border=has_border)
     inside = None if mask is None else resize(Image(mask.astype(np.float32), image.grid), grey.grid).voxels > 0.5
     # What stands out of CT at this scale is mostly noise.
     is_detailed = grey.grid.size >= DETAILED_FROM and bool(why_not_hounsfield(image)) and _is_detailed(grey, background)

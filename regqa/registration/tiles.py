@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from regqa.core.image import Region
 from regqa.core.threads import spread
 
-Region = tuple[slice, ...]
 _HALO = 4  # voxels that a tile sees of its neighbours
 _HALVED_FROM = (400_000, 1_600_000, 3_200_000)  # voxels, for two, four and eight tiles
 

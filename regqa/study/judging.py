@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 from cachetools import LRUCache, cached
 
 from regqa.core.errors import RegqaError, WriteError
@@ -18,18 +17,15 @@ from regqa.io.pairs import Pair
 from regqa.organs.forest_files import ForestFile
 from regqa.quality.comparison import Comparison, Opinion, Probe
 from regqa.quality.verdicts import Examined, faults_of, is_mirrored
-from regqa.registration.opinions import mirror_lead, second_opinions
+from regqa.registration.opinions import MIRROR_TRIALS, mirror_lead_of, second_opinions
 from regqa.registration.prepared import PreparedScan, prepare, starting_point
-from regqa.registration.starts import Start
 from regqa.study.pair_folder import CohortPairs
 from regqa.study.plan import ENGINE_VERSION
-from regqa.study.registered import remembering
+from regqa.study.remembering import remembering
 from regqa.study.scan_cache import read_prepared, write_prepared
 
 _PATHS = 6  # through third scans, for each pair
-_SKETCH_NODES = 60_000
 _SKETCH_BYTES = 200 << 20
-_MIRROR_TRIALS = 2  # one alone could be the other scan's fault
 
 
 @dataclass
@@ -62,13 +58,12 @@ class Judging:
         return Probe(first.pyramid, second.pyramid).compare(transform, opinions, locally)
 
     def looks_mirrored(self, fixed: int) -> bool:
-        def lead(moving: int) -> float:
-            linear = self._sketch(moving, fixed).linear
-            start = Start(self.scan(fixed).pyramid, self.scan(moving).pyramid, linear)
-            return mirror_lead(start, [self.scan(fixed)]) if np.linalg.det(linear) > 0 else 1.0
+        others = self.registrations.moving_of[fixed]
+        return len(others) >= MIRROR_TRIALS and is_mirrored(self.mirror_lead(fixed, others))
 
-        others = self.registrations.moving_of[fixed][:_MIRROR_TRIALS]
-        return len(others) == _MIRROR_TRIALS and all(is_mirrored(lead(moving)) for moving in others)
+    def mirror_lead(self, fixed: int, others: list[int]) -> float:
+        pairs = ((self.scan(moving), self._sketch(moving, fixed).linear) for moving in others)
+        return mirror_lead_of(self.scan(fixed), pairs)
 
     def _paths(self, moving: int, fixed: int) -> Iterator[Opinion]:
         """The same few scans serve every pair that they can, so that their transforms are read once."""
@@ -95,10 +90,7 @@ class Judging:
         return ForestFile(None)
 
     def _read_sketch(self, moving: int, fixed: int) -> Transform:
-        transform = self.registrations.load(moving, fixed)
-        while transform.control.size > _SKETCH_NODES:
-            transform = transform.halved()
-        return transform
+        return self.registrations.load(moving, fixed, sketched=True).smoothed()
 
     def _read_scan(self, index: int) -> PreparedScan:
         """As it was registered. Imports and pairs of another engine get a cache of their own."""

@@ -38,14 +38,14 @@ def evidence_on(study: Study, scan: int, atlases: Sequence[int], among: Sequence
     """The evidence on each atlas's registration onto a scan, with the true Dice if the scan is one of the atlases."""
     target, folds = study.target(scan, atlases, among=among), split_into_folds(atlases)
     pairs = np.array([(atlas, scan) for atlas in target.atlases], np.int32).reshape(-1, 2)
-    values = gather_evidence(target, study.label_count, folds if scan in atlases else [])
+    values = gather_evidence(target, folds if scan in atlases else [])
     true_dice = np.full((len(pairs), study.label_count), np.nan, np.float32)
     if scan not in atlases:
         return Evidence(pairs, values[:, 0], true_dice)
     truth, counterparts = study.truth(scan), np.zeros(true_dice.shape, np.int16)
     for row, (index, atlas) in enumerate(target.atlases.items()):
         true_dice[row], counterparts[row] = compare_labels(
-            atlas.labels, study.transform(index, scan), truth, study.label_count
+            atlas, study.registrations.load(index, scan), truth, study.label_count
         )
     votes = values[:, 1:][..., [EVIDENCE.index(name) for name in VOTES]]
     return Evidence(pairs, values[:, 0], true_dice, BetweenAtlases(votes, counterparts))

@@ -73,9 +73,9 @@ class PairFolder:
             state = State.DAMAGED if path.exists() else State.MISSING
         return State.FAILED if self.failure(moving, fixed) else state
 
-    def load(self, moving: str, fixed: str) -> Transform:
+    def load(self, moving: str, fixed: str, sketched: bool = False) -> Transform:
         with self._reading(moving, fixed) as path:
-            transform, made_from = read_pair_transform(path)
+            transform, made_from = read_pair_transform(path, sketched)
         self._require_current(moving, fixed, made_from)
         return transform
 
@@ -201,6 +201,13 @@ class CohortPairs:
         labels = [(facts.label_content, len(survey.labels) > 1 and facts.label_values) for facts in survey.facts]
         return short_fingerprint(survey.cohort.ids, self._made_from, labels, survey.labels.tolist())
 
+    def fingerprint_among(self, scans: list[int]) -> str:
+        """Of those scans, their labels and the pairs between them."""
+        survey, ids = self.survey, self.survey.cohort.ids
+        pairs = [self.folder.plan.fingerprint(ids[a], ids[b]) for a in scans for b in scans if self.has(a, b)]
+        labels = [(survey.facts[scan].label_content, survey.facts[scan].label_values) for scan in scans]
+        return short_fingerprint(pairs, labels, survey.labels.tolist())
+
     @cached_property
     def fingerprint_without_labels(self) -> str:
         return short_fingerprint(self.survey.cohort.ids, self._made_from)
@@ -217,9 +224,9 @@ class CohortPairs:
     def has(self, moving: int, fixed: int) -> bool:
         return moving in self._moving_sets[fixed]
 
-    def load(self, moving: int, fixed: int) -> Transform:
+    def load(self, moving: int, fixed: int, sketched: bool = False) -> Transform:
         ids = self.survey.cohort.ids
-        return self.folder.load(ids[moving], ids[fixed])
+        return self.folder.load(ids[moving], ids[fixed], sketched)
 
 
 def changed_scans(survey: Survey, plan: Plan) -> list[str]:

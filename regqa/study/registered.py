@@ -2,40 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import partial
 
 import numpy as np
 from cachetools import LRUCache, cached
 
-from regqa.core.image import Grid, Image
-from regqa.core.transform import Transform
+from regqa.core.image import Image
 from regqa.io.images import read_image
 from regqa.quality.carry import Atlas
 from regqa.quality.loops import LoopStart
-from regqa.quality.votes import TWO_HOP_PATHS, Target, choose_two_hop_paths
+from regqa.quality.target import Target, choose_two_hop_paths
 from regqa.registration.grey import content_in_grey
+from regqa.study.judging import Judging
 from regqa.study.pair_folder import CohortPairs
+from regqa.study.remembering import remembering
 
-Value = TypeVar("Value")
-_TRANSFORM_BYTES, _ATLAS_BYTES = 100 << 20, 1500 << 20
-_SKETCH_NODES = 800_000
-_OVERHEAD_BYTES = 4096  # of Python's objects around the arrays
+_SKETCH_BYTES, _ATLAS_BYTES = 450 << 20, 1000 << 20
 
 
 @dataclass
 class Study:
     registrations: CohortPairs
 
-    def __reduce__(self) -> tuple[type, tuple[CohortPairs]]:
-        return Study, (self.registrations,)  # a worker starts with empty caches
+    def __reduce__(self) -> tuple[object, tuple[CohortPairs]]:
+        return _in_worker, (self.registrations,)
 
     def __post_init__(self) -> None:
-        self.transform = remembering(self.registrations.load, _TRANSFORM_BYTES, _counted_bytes)
-        self.sketch = remembering(self._read_sketch, _TRANSFORM_BYTES, _counted_bytes)
+        self.judging = Judging(self.registrations)
+        self.sketch = remembering(
+            partial(self.registrations.load, sketched=True), _SKETCH_BYTES, lambda sketch: sketch.field.nbytes
+        )
         self._atlas_and_start = remembering(
-            self._read_atlas, _ATLAS_BYTES, lambda both: both[0].grey.voxels.nbytes + 3 * both[1].labels.voxels.nbytes
+            self._read_atlas, _ATLAS_BYTES, lambda both: both[0].grey.voxels.nbytes + 2 * both[1].labels.voxels.nbytes
         )
 
     @property
@@ -65,37 +65,25 @@ class Study:
             if among is None
             else [scan for scan in among if registrations.has(scan, index)]
         )
-        grid, grey = self._grid_and_grey(index, image)
-        paths = choose_two_hop_paths(atlases, betweens, registrations.has)
         return Target(
-            index, grid, grey, {atlas: self.atlas(atlas) for atlas in atlases}, paths, self.transform, self.sketch
+            index,
+            content_in_grey(image or read_image(registrations.survey.cohort.scans[index].image), to_register=False),
+            {atlas: self.atlas(atlas) for atlas in atlases},
+            self.label_count,
+            registrations.load,
+            self.sketch,
+            partial(self.judging.mirror_lead, index, atlases),
+            choose_two_hop_paths(atlases, betweens, registrations.has),
         )
-
-    def _grid_and_grey(self, index: int, image: Image | None) -> tuple[Grid, Image]:
-        scan = self.registrations.survey.cohort.scans[index]
-        if scan.labels:
-            return self.loop_start(index).grid, self.atlas(index).grey
-        image = image or read_image(scan.image)
-        return image.grid, content_in_grey(image, to_register=False)[0]
-
-    def _read_sketch(self, moving: int, fixed: int) -> Transform:
-        """For paths of several registrations, whose errors are larger than the finest nodes' detail."""
-        transform = self.registrations.load(moving, fixed)
-        return transform.halved() if transform.control.size > _SKETCH_NODES else transform
 
     def _read_atlas(self, index: int) -> tuple[Atlas, LoopStart]:
         survey = self.registrations.survey
         image = read_image(survey.cohort.scans[index].image)
         start = LoopStart.of(survey.numbered_labels(index, image), self.label_count)
-        return Atlas.of(content_in_grey(image, to_register=False)[0], start.labels), start
+        return Atlas.of(content_in_grey(image, to_register=False).content, start.labels), start
 
 
-def _counted_bytes(transform: Transform) -> int:
-    """Large transforms count for as little as an eighth, so that those of one target are not read for every label."""
-    size = transform.field.nbytes
-    return min(size, max(_TRANSFORM_BYTES // (2 * TWO_HOP_PATHS), size // 8))
-
-
-def remembering(make: Callable[..., Value], budget: int, size: Callable[[Value], int]) -> Callable[..., Value]:
-    """Keep the values used last, up to a budget in bytes, and always the very last."""
-    return cached(LRUCache(budget, lambda value: min(size(value) + _OVERHEAD_BYTES, budget)))(make)
+@cached(LRUCache(1), lambda registrations: (registrations.folder.path, registrations.fingerprint))
+def _in_worker(registrations: CohortPairs) -> Study:
+    """A worker starts with empty caches, and keeps them from one step to the next."""
+    return Study(registrations)

@@ -16,7 +16,14 @@ from regqa.io.files import file_fingerprint, short_fingerprint, sweep_partial
 from regqa.io.images import read_labels, read_storage
 from regqa.io.voxels import label_values
 from regqa.study.dice_tables import DiceTable
-from regqa.study.volume_tables import VOLUME_TABLE, VolumeRow, millilitres, read_volume_rows, write_volume_rows
+from regqa.study.volume_tables import (
+    HELD_OUT_TABLE,
+    VOLUME_TABLE,
+    VolumeRow,
+    millilitres,
+    read_volume_rows,
+    write_volume_rows,
+)
 
 EDITED = "edited: regqa did not write this"
 UNREADABLE = "edited into a form that regqa cannot read"
@@ -30,6 +37,10 @@ class SegmentFolder:
     @property
     def table(self) -> Path:
         return self.path / VOLUME_TABLE
+
+    @property
+    def held_out(self) -> Path:
+        return self.path / HELD_OUT_TABLE
 
     def file(self, target: str) -> Path:
         return self.path / f"{target}.nii.gz"
@@ -51,6 +62,13 @@ class SegmentFolder:
         present = itertools.takewhile(os.path.lexists, self._files_beside(rows[0].target))
         candidates = itertools.chain([self.file(rows[0].target)], present)
         return next((path for path in candidates if checksum(path) == rows[0].checksum), None)
+
+    def holds(self, rows: list[VolumeRow], recipe: str) -> bool:
+        """Whether a target's rows, and regqa's file for it, come from that recipe."""
+        if not rows or rows[-1].recipe != recipe or not os.path.lexists(named := self.file(rows[0].target)):
+            return False
+        own = self.own_file(rows)
+        return own is not None and not (own == named and rows[0].edited)  # rows on an edit hold no estimates
 
     def publish(self, rows: list[VolumeRow], earlier: list[VolumeRow] | None, taken: Collection[str]) -> None:
         """Give a staged result the target's name if that is free or regqa's, and otherwise a name beside it.
@@ -116,7 +134,8 @@ class SegmentFolder:
             return rows
         path = self.file(rows[0].target)
         edited = checksum(path)
-        unknown = rows[0]._replace(volume_ml=math.nan, dice=math.nan, flag=EDITED, edited=edited)
+        stamps = rows[0].fingerprint, rows[0].recipe, rows[0].checksum, edited
+        unknown = VolumeRow(rows[0].target, 0, "", math.nan, math.nan, EDITED, *stamps)
         try:
             labels, voxel_volume = read_labels(path), read_storage(path).voxel_volume
             values = label_values(path, labels).tolist() if labels.voxels.any() else []
@@ -127,11 +146,10 @@ class SegmentFolder:
         changed = self._changed_labels(rows, labels)
         kept = {row.label: row for row in rows if changed is not None and row.label not in changed}
         return [
-            kept.get(value, unknown)._replace(
-                label=value,
-                name=label_name(value),
-                volume_ml=millilitres(counts.get(value, 0), voxel_volume),
-                edited=edited,
+            kept[value]._replace(name=label_name(value), edited=edited)
+            if value in kept
+            else unknown._replace(
+                label=value, name=label_name(value), volume_ml=millilitres(counts.get(value, 0), voxel_volume)
             )
             for value in sorted({row.label for row in rows} | counts.keys())
         ]

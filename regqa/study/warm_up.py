@@ -62,7 +62,7 @@ def _align() -> None:
 def _judge() -> None:
     same, labels = Transform.from_matrix(np.eye(4), _GRID), Image(np.ones(_GRID.shape, np.int32), _GRID)
     loop_dice(LoopStart.of(labels, 1), same, [(same, same)])
-    carry(Atlas.of(_noise(0), labels), 1, same.inverse.trace(_GRID, _GRID), _noise(1))
+    carry(Atlas.of(_noise(0), labels), same.inverse.trace(_GRID, _GRID), _noise(1))
     warp_labels(labels, same, _GRID)
 
 
