@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -105,6 +106,14 @@ def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarra
             size == member.file_size - stream.tell(), f"{member.filename} claims {size:,} bytes that it does not hold"
         )
         return np.frombuffer(read_exactly(stream, size), dtype).reshape(shape, order="F" if fortran_order else "C")
+
+
+def check_claim(voxels: int, files: list[Path]) -> None:
+    """For a reader that takes its memory before it finds a file too short."""
+    if voxels > limits.VOXELS:
+        raise ValueError(f"claims {voxels:,} voxels; the limit is {limits.VOXELS:,}")
+    if voxels > sum(file.stat().st_size for file in files) * BEST_DEFLATE_RATIO:
+        raise ValueError(f"claims {voxels:,} voxels, more than it can hold")
 
 
 def read_exactly(stream: IO[bytes], size: int) -> bytearray:

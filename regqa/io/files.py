@@ -59,6 +59,36 @@ def stamp_of(*paths: PathLike) -> list[tuple[int, ...] | None]:
     return stamps
 
 
+def split_part(source: PathLike) -> tuple[Path, str]:
+    """The path on disk, and the channel or series that `#` picks in it. A name that exists with its `#` is whole."""
+    whole, mark, part = os.fspath(source).rpartition("#")
+    if not mark or Path(part).name != part or os.path.lexists(source) or not os.path.lexists(whole):
+        return Path(source), ""
+    return Path(whole), part
+
+
+def with_part(path: Path, part: str) -> Path:
+    return Path(f"{path}#{part}") if part and not split_part(path)[1] else path
+
+
+def visible_entries(folder: Path) -> list[Path]:
+    """A folder's contents without hidden files, such as the `._` companions that macOS leaves."""
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith(".") and entry.name != "__MACOSX")
+
+
+def files_under(folder: Path) -> list[Path]:
+    """The visible files at any depth. Links are followed, but into no folder twice."""
+    files, waiting, seen = [], [folder], {folder.resolve()}
+    while waiting:
+        for entry in visible_entries(waiting.pop()):
+            if not entry.is_dir():
+                files.append(entry)
+            elif entry.resolve() not in seen:
+                seen.add(entry.resolve())
+                waiting.append(entry)
+    return files
+
+
 def sweep_partial(folder: Path, older_than: float, deep: bool = True) -> None:
     """Delete the scratch files that killed runs left under a folder."""
     for scratch in (folder.rglob if deep else folder.glob)(f".*{_PARTIAL}"):
@@ -69,7 +99,7 @@ def sweep_partial(folder: Path, older_than: float, deep: bool = True) -> None:
 
 def protect_inputs(outputs: Iterable[PathLike | None], inputs: Iterable[object]) -> None:
     """Refuse to write over an input, under any of its names, or to write two outputs to one file."""
-    read = {os.path.realpath(path) for path in inputs if isinstance(path, PathLike)}
+    read = {os.path.realpath(split_part(path)[0]) for path in inputs if isinstance(path, PathLike)}
     written = set()
     for output in filter(None, outputs):
         real = os.path.realpath(output)

@@ -35,7 +35,7 @@ class InputScan:
         stored, scans = spread(read_stored, [source for source, _ in sources]), []
         for source, mask in sources:
             image, storage = as_scan(source, *stored.pop(0), allow_constant)
-            scans.append(cls(name_of(source), image, storage, None if mask is None else read_mask(mask, image.grid)))
+            scans.append(cls(name_of(source), image, storage, None if mask is None else read_mask(mask, storage)))
         return scans
 
 
@@ -48,8 +48,8 @@ class Series:
     storage: Storage
 
     @classmethod
-    def read(cls, source: ImageSource, labels: bool) -> Series:
-        return cls(source, *read_series(source, labels))
+    def read(cls, source: ImageSource, labels: bool, scan: Storage | None = None) -> Series:
+        return cls(source, *read_series(source, labels, scan))
 
 
 def check_same_dimension(first: PathLike, first_grid: Grid, second: PathLike, second_grid: Grid) -> None:

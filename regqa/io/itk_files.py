@@ -14,7 +14,7 @@ from regqa.core.image import Grid
 from regqa.io import nifti, niftyreg
 from regqa.io.files import PathLike, read_text
 from regqa.io.images import errors_naming, stem
-from regqa.io.itk_images import itk_failure
+from regqa.io.itk_errors import itk_failure
 from regqa.io.itk_space import itk_geometry, itk_grid
 from regqa.io.storage import RAS_TO_LPS, Storage
 

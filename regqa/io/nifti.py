@@ -12,9 +12,11 @@ from nibabel.spatialimages import SpatialImage
 
 from regqa.io.archive import read_exactly
 from regqa.io.files import atomic
-from regqa.io.storage import RAS_TO_LPS, Storage
+from regqa.io.storage import RAS_TO_LPS, Storage, check_size
 
 SUFFIXES = (".nii.gz", ".nii")
+_QUATERNION = ("quatern_b", "quatern_c", "quatern_d")
+_FREE_TEXT = ("descrip", "aux_file", "db_name")  # where converters leave a patient's name or a comment
 _MILLIMETRES_PER_UNIT = {1: 1000.0, 3: 0.001}
 VECTOR_INTENT = 1007
 
@@ -24,14 +26,14 @@ def is_nifti(path: Path) -> bool:
 
 
 def open_nifti(path: Path) -> IO[bytes]:
-    return cast(IO[bytes], gzip.open(path)) if path.name.lower().endswith(".gz") else path.open("rb")
+    return cast(IO[bytes], gzip.open(path)) if path.suffix.lower() in (".gz", ".mgz") else path.open("rb")
 
 
 def read_header(stream: IO[bytes]) -> nib.Nifti1Header:
     start = stream.read(nib.Nifti2Header.sizeof_hdr)
     for kind in (nib.Nifti1Header, nib.Nifti2Header):
         if kind.may_contain_header(start):
-            return kind(start[: kind.sizeof_hdr])
+            return _mended(kind(start[: kind.sizeof_hdr]))
     raise ValueError("is not a NIfTI file")
 
 
@@ -48,40 +50,45 @@ def affine_in_millimetres(header: nib.Nifti1Header) -> np.ndarray:
     return affine
 
 
-def read_voxels(stream: IO[bytes], header: nib.Nifti1Header) -> np.ndarray:
-    """The scaled voxels. Reading on to the end makes gzip verify its checksum, which nibabel's own reader skips."""
+def read_voxels(stream: IO[bytes], header: nib.Nifti1Header, offset: int | None = None) -> np.ndarray:
+    """The scaled voxels. Only those of a pair, in a file of their own, need an `offset`."""
     dtype, shape = header.get_data_dtype(), header.get_data_shape()
     _check_scalar(dtype)
-    stream.seek(max(header.get_data_offset(), header.single_vox_offset))
+    stream.seek(max(header.get_data_offset(), header.single_vox_offset) if offset is None else offset)
     voxels = np.frombuffer(read_exactly(stream, math.prod(shape) * dtype.itemsize), dtype).reshape(shape, order="F")
-    while stream.read(1 << 20):
-        pass
+    read_to_end(stream)
     return _scaled(voxels, *header.get_slope_inter())
 
 
-def storage_of(header: nib.Nifti1Header, series: bool = False) -> Storage:
-    return Storage.of(header.get_data_shape(), affine_in_millimetres(header), header, series)
+def read_to_end(stream: IO[bytes]) -> None:
+    """That makes gzip verify its checksum, which nibabel's own readers skip."""
+    while stream.read(1 << 20):
+        pass
 
 
-def read(path: Path, series: bool) -> tuple[np.ndarray, Storage]:
+def read(path: Path) -> tuple[np.ndarray, np.ndarray, nib.Nifti1Header]:
+    """The voxels, their affine and the header."""
     with open_nifti(path) as stream:
         header = read_header(stream)
-        storage = storage_of(header, series)
-        return read_voxels(stream, header), storage
+        check_size(header.get_data_shape())
+        return read_voxels(stream, header), affine_in_millimetres(header), header
 
 
 def from_image(image: SpatialImage, series: bool) -> tuple[np.ndarray, Storage]:
     """Any of nibabel's images, as its NIfTI file would be read."""
-    data: Any = image.dataobj
-    _check_scalar(data.dtype)
     if isinstance(image, nib.Nifti1Pair):
         # A new image takes a copy of the header, and brings its geometry up to date.
-        storage = storage_of(_kind_of(image.header)(data, image.affine, image.header).header, series)
+        header = _kind_of(image.header)(image.dataobj, image.affine, image.header).header
+        storage = Storage.of(header.get_data_shape(), affine_in_millimetres(header), header, series)
     else:
         storage = Storage.of(tuple(map(int, image.shape)), image.affine, None, series)
-    if isinstance(data, ArrayProxy):
-        return _scaled(data.get_unscaled(), data.slope, data.inter), storage
-    return np.asarray(data), storage
+    return voxels_of(image), storage
+
+
+def voxels_of(image: SpatialImage) -> np.ndarray:
+    data: Any = image.dataobj
+    _check_scalar(data.dtype)
+    return _scaled(data.get_unscaled(), data.slope, data.inter) if isinstance(data, ArrayProxy) else np.asarray(data)
 
 
 def to_image(stored: np.ndarray, storage: Storage, is_field: bool = False) -> nib.Nifti1Image:
@@ -97,6 +104,8 @@ def to_image(stored: np.ndarray, storage: Storage, is_field: bool = False) -> ni
         header.set_data_shape(stored.shape)
         image = _kind_of(header)(stored, header.get_best_affine(), header, dtype=stored.dtype)
         image.header["cal_min"] = image.header["cal_max"] = 0
+        for name in set(_FREE_TEXT).intersection(header):
+            image.header[name] = b""
     image.header.set_intent(VECTOR_INTENT if is_field else 0)
     return image
 
@@ -112,6 +121,17 @@ def write(path: Path, image: nib.Nifti1Image) -> None:
         stream: Any = gzip.GzipFile("", "wb", 1, raw, mtime=0) if path.name.lower().endswith(".gz") else raw
         with stream:
             image.to_stream(stream)
+
+
+def _mended(header: nib.Nifti1Header) -> nib.Nifti1Header:
+    """Two faults that nibabel refuses are read as ITK reads them."""
+    if np.isfinite(header["scl_slope"]) and not np.isfinite(header["scl_inter"]):
+        header["scl_inter"] = 0
+    length = math.hypot(*(float(header[name]) for name in _QUATERNION))
+    if not header["sform_code"] and length**2 > 1 + abs(header.quaternion_threshold):
+        for name in _QUATERNION:
+            header[name] /= length
+    return header
 
 
 def _kind_of(header: object) -> type[nib.Nifti1Image]:

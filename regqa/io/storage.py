@@ -18,6 +18,15 @@ RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 @dataclass(frozen=True, eq=False)
+class DicomSeries:
+    """What ties drawings to a scan."""
+
+    uid: str
+    frames_of_reference: frozenset[str]
+    heights: np.ndarray  # of the slices as acquired, in indices along the last stored axis
+
+
+@dataclass(frozen=True, eq=False)
 class Storage:
     """How a file lays out its image: the stored shape, its affine to RAS mm, and its header if it is NIfTI.
 
@@ -28,13 +37,14 @@ class Storage:
     shape: tuple[int, ...]
     affine: np.ndarray
     header: nib.Nifti1Header | None = None
+    dicom: DicomSeries | None = None
 
     def __post_init__(self) -> None:
         if any(size > 1 for size in self.shape[3:]):
             raise ValueError(f"has shape {_times(self.shape)}: a time series or several channels, not one image")
         if min(self.shape, default=0) < 1 or sum(size > 1 for size in self.shape) < 2:
             raise ValueError(f"has shape {_times(self.shape)}, which is not a 2D or 3D image")
-        _check_size(self.shape)
+        check_size(self.shape)
         axes = self.full_affine[:3, :3]
         if (
             not np.isfinite(self.full_affine).all()
@@ -46,7 +56,7 @@ class Storage:
     def of(cls, shape: tuple[int, ...], affine: np.ndarray, header: nib.Nifti1Header | None, series: bool) -> Storage:
         """In a `series`, of each of the volumes along a fourth axis."""
         if series and len(shape) == 4 and shape[3] > 1:
-            _check_size(shape)
+            check_size(shape)
             shape = shape[:3]
         return cls(shape, affine, header)
 
@@ -141,7 +151,7 @@ def _rotation_onto_axis(direction: np.ndarray, axis: int) -> np.ndarray:
     )
 
 
-def _check_size(shape: tuple[int, ...]) -> None:
+def check_size(shape: tuple[int, ...]) -> None:
     if math.prod(shape) > limits.VOXELS:
         raise ValueError(f"claims {_times(shape)} voxels; the limit is {limits.VOXELS:,}")
 

@@ -56,6 +56,7 @@ def _solid_shares(labels: Image, values: np.ndarray) -> np.ndarray:
     return np.array(shares) / np.unique(voxels[voxels != 0], return_counts=True)[1]
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _fill_non_finite(voxels: np.ndarray) -> None:
     """A stray voxel takes the mean of its neighbours. A whole region is a mask, and takes the lowest value."""
     bad = ~np.isfinite(voxels)
@@ -68,4 +69,4 @@ def _fill_non_finite(voxels: np.ndarray) -> None:
         for here, there in ((slice(1, None), slice(-1)), (slice(-1), slice(1, None))):
             into_sums[here] += values[there]
             into_counts[here] += good[there]
-    voxels[bad] = np.where(counts[bad] > len(wide), sums[bad] / counts[bad].clip(1), lowest)
+    voxels[bad] = np.where(counts[bad] > len(wide), np.nan_to_num(sums[bad] / counts[bad].clip(1)), lowest)

@@ -167,20 +167,24 @@ def warp(
     """
     protect_inputs([output], [source, transform, reference])
     check_image_output(output)
-    target, series = InputScan.read(reference, allow_constant=True), Series.read(source, labels)
+    if isinstance(transform, PathLike) and not is_itk_file(Path(transform)):
+        transform = Registration.load(transform)
+    if isinstance(transform, Registration):
+        transform = transform.inverse if inverse else transform
+    own_scan = transform.carried_scan if isinstance(transform, Registration) else None
+    target, series = InputScan.read(reference, allow_constant=True), Series.read(source, labels, own_scan)
     check_same_dimension(target.name, target.storage.grid, name_of(source), series.storage.grid)
     if isinstance(transform, Registration):
         registration = transform
-    elif is_itk_file(Path(transform)):
+    else:
         from regqa.registration.itk_registrations import read_itk_registration  # SimpleITK is slow to import
 
         storages, sources = [target.storage, series.storage], [reference, source]
         if inverse:
             storages, sources = storages[::-1], sources[::-1]
         registration = read_itk_registration(Path(transform), storages, sources)
-    else:
-        registration = Registration.load(transform)
-    warped = (registration.inverse if inverse else registration).carry(series, target)
+        registration = registration.inverse if inverse else registration
+    warped = registration.carry(series, target)
     if output:
         save_image(output, warped)
     return warped

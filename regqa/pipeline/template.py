@@ -14,8 +14,8 @@ from regqa.core.messages import log, some_of
 from regqa.core.overlap import restore_labels
 from regqa.core.resample import warp_labels
 from regqa.execution.workers import Workers
-from regqa.io.cohorts import TEMPLATE, label_names_beside
-from regqa.io.files import PathLike, file_fingerprint, short_fingerprint
+from regqa.io.cohorts import TEMPLATE
+from regqa.io.files import PathLike, fingerprint, short_fingerprint
 from regqa.io.images import read_storage, write_image
 from regqa.io.pairs import write_pair
 from regqa.io.tables import write_table
@@ -78,7 +78,7 @@ def _offer(context: tuple[Judging, Layout], task: tuple[str, Verdict]) -> bool:
 
 def _write_regions(layout: Layout, template: Template, verdicts: dict[str, Assessment]) -> None:
     labels, values = template.read_labels()
-    regions, names = Regions.of(labels), label_names_beside(template.labels or template.image)
+    regions, names = Regions.of(labels), template.drawing.legend.names
     rows = [
         (name, value, names.get(value, ""), round(error, 2))
         for name, assessment in verdicts.items()
@@ -115,10 +115,12 @@ def carry_template_labels(layout: Layout, template: Template, registrations: Coh
     started, cohort, folder = time.time(), registrations.survey.cohort, SegmentFolder(layout.segmentations)
     ids = [cohort.ids[moving] for moving in registrations.moving_of[0]]
     cohort.protect([*map(folder.file, ids), folder.table])
-    work = _Carrying(registrations, template, file_fingerprint(template.labels), folder, folder.recorded_rows())
+    drawing = template.drawing
+    drawn = fingerprint(drawing.labels.voxels.data)
+    work = _Carrying(registrations, template, drawn, folder, folder.recorded_rows())
     with Workers(jobs) as workers:
         workers.map("Carrying labels", _carry, work, [name for name in ids if not work.is_done(name)], str)
-    recorded, names = folder.recorded_rows(), label_names_beside(template.labels)
+    recorded, names = folder.recorded_rows(), drawing.legend.names
     folder.delete_own([rows for name, rows in recorded.items() if name not in ids], cohort.files())
     verdicts, listed = ErrorTable.read(layout.errors).pairs, []
     for name in ids:

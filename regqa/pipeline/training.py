@@ -12,10 +12,13 @@ from regqa.core.image import Image
 from regqa.core.messages import log, some_of
 from regqa.execution.progress import progress
 from regqa.execution.workers import Failure, Workers
+from regqa.io.blocks import Block
 from regqa.io.boxes import KnownBox, organ_name, read_known_boxes
-from regqa.io.cohorts import Scan, read_cohort, visible_entries
+from regqa.io.cohorts import Scan, read_cohort
+from regqa.io.drawings import read_structures
 from regqa.io.files import PathLike, protect_inputs
-from regqa.io.images import read_image, read_labels, stem
+from regqa.io.images import read_labels, read_scan
+from regqa.io.legends import unnamed
 from regqa.io.voxels import label_values
 from regqa.organs import train
 from regqa.organs.augment import Example
@@ -33,6 +36,10 @@ class _Sources:
 
     def wants(self, organ: str) -> bool:
         return self.wanted is None or organ in self.wanted
+
+    def may_want(self, structure: str) -> bool:
+        """One that has a value may be given another name."""
+        return bool(self.names) or self.wants(organ_name(structure))
 
 
 @checked
@@ -87,20 +94,22 @@ def _example(coarse: Image, known: dict[str, KnownBox], organs: tuple[str, ...])
 
 
 def _read_example(sources: _Sources, scan: Scan) -> tuple[Image, dict[str, KnownBox]]:
-    image = read_image(scan.image)
+    image, storage = read_scan(scan.image)
     if reason := why_not_hounsfield(image) or (image.grid.extent.max() > MAX_EXTENT and "it is longer than any body"):
         raise RegqaError(f"{scan.image}: a forest learns from CT volumes, but {reason}")
     known = {}
     if sources.table is not None:
         known = sources.table[scan.id]
-    elif scan.labels and scan.labels.is_dir():
-        for path in visible_entries(scan.labels):
-            organ = organ_name(stem(path) or "")
-            if organ and sources.wants(organ) and (mask := read_labels(path, image.grid).voxels > 0).any():
-                (known[organ],) = boxes_of_labels(Image(mask, image.grid), np.array([1]))
+    elif scan.labels and (drawn := read_structures(scan.labels, storage, sources.may_want)):
+        by_organ: dict[str, list[Block]] = {}
+        for structure in drawn[0]:  # each whole, whatever it overlaps
+            name, value, _ = structure.named
+            by_organ.setdefault(organ_name(sources.names.get(value or 0, name)), []).append(structure.block)
+        for organ, blocks in by_organ.items():
+            (known[organ],) = boxes_of_labels(Image(Block.union(blocks).padded(image.grid), image.grid), np.array([1]))
     elif scan.labels:
         labels = read_labels(scan.labels, image.grid)
         values = label_values(scan.labels, labels)
-        names = [organ_name(sources.names.get(value, f"label_{value}")) for value in values.tolist()]
+        names = [organ_name(sources.names.get(value, unnamed(value))) for value in values.tolist()]
         known = dict(zip(names, boxes_of_labels(labels, values), strict=True))
     return coarsen(image), {organ: box for organ, box in known.items() if sources.wants(organ)}

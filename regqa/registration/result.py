@@ -73,6 +73,11 @@ class Registration:
         return self.pair.transform.inverse if self.is_inverse else self.pair.transform
 
     @property
+    def carried_scan(self) -> Storage | None:
+        """The scan in whose space `warp` takes its images, if that is recorded."""
+        return self.pair.fixed if self.is_inverse else self.pair.moving
+
+    @property
     def similarity(self) -> float:
         """The mean size of the scans' local correlation after registration, from 0 to 1."""
         return self.pair.similarity
@@ -94,9 +99,8 @@ class Registration:
 
         A SimpleITK image gives a SimpleITK image. A nibabel image or a path gives a nibabel image.
         """
-        return self.carry(
-            Series.read(image, labels), None if reference is None else InputScan.read(reference, allow_constant=True)
-        )
+        series = Series.read(image, labels, self.carried_scan)
+        return self.carry(series, None if reference is None else InputScan.read(reference, allow_constant=True))
 
     def carry(self, series: Series, reference: InputScan | None) -> Any:
         """`warp`, on images that are read already."""

@@ -20,8 +20,7 @@ from regqa.core.choices import Correction
 from regqa.core.errors import NewerFormatError, RegqaError
 from regqa.core.messages import log, some_of
 from regqa.io.boxes import read_boxes
-from regqa.io.cohorts import visible_entries
-from regqa.io.files import PathLike, atomic, file_fingerprint, read_text, write_text
+from regqa.io.files import PathLike, atomic, file_fingerprint, read_text, visible_entries, write_text
 from regqa.io.images import read_storage
 from regqa.io.itk_transforms import read_linear
 from regqa.organs.forest_files import read_forest

@@ -23,6 +23,7 @@ from regqa.io.pairs import Pair, read_pair, write_pair
 from regqa.organs.forest_files import ForestFile, forest_path
 from regqa.registration.prepared import PreparedScan, measured_pair, prepare, register_pair, starting_point
 from regqa.study.corrections import Corrections
+from regqa.study.facts import image_facts
 from regqa.study.pair_folder import PairFolder, State
 from regqa.study.plan import (
     ENGINE_VERSION,
@@ -34,7 +35,7 @@ from regqa.study.plan import (
     scan_key,
 )
 from regqa.study.scan_cache import read_prepared, write_prepared
-from regqa.study.survey import Facts, Survey, image_facts, remember
+from regqa.study.survey import Facts, Survey, remember
 from regqa.study.template import Template
 
 if TYPE_CHECKING:

@@ -17,43 +17,18 @@ from regqa.core.image import Image
 from regqa.core.overlap import number_labels
 from regqa.execution.workers import Failure, Workers
 from regqa.io.cohorts import Cohort, Scan
-from regqa.io.files import PathLike, fingerprint, stamp_of, write_text
-from regqa.io.images import read_image, read_labels, read_mask, read_scan
-from regqa.io.storage import Storage
-from regqa.io.voxels import label_values
-from regqa.organs.hounsfield import why_not_hounsfield
+from regqa.io.drawings import read_drawing
+from regqa.io.files import PathLike, write_text
+from regqa.io.image_files import files_of
+from regqa.io.images import is_dicom, read_image, read_storage
 from regqa.quality.loop_table import targets_among
+from regqa.study.facts import Facts, examine, stamp_of_scan
+from regqa.study.label_matching import match_labels, report_drawings
 from regqa.study.template import Template, study_cohort
 
 CACHE_FOLDER = ".scans"  # in the pairs folder; deleting it costs only time
-_FACTS_VERSION = 2
 _MASK_VALUE = 255
-_QFORM_FIELDS = (
-    "sform_code",
-    "qform_code",
-    "quatern_b",
-    "quatern_c",
-    "quatern_d",
-    "qoffset_x",
-    "qoffset_y",
-    "qoffset_z",
-)
 _BYTES_WORTH_WORKERS = 30_000_000
-
-
-@dataclass(frozen=True)
-class Facts:
-    """One scan, as read. The fingerprints are of the decoded contents, so they survive any way of saving the file."""
-
-    stamp: str  # of the files' sizes and times: while it holds, they need not be read again
-    voxels: str
-    content: str  # the voxels, where they lie, and the mask
-    layout: str  # how the file stores them, which outputs on its grid follow
-    ndim: int
-    size: int
-    is_hounsfield: bool
-    label_values: list[int]
-    label_content: str
 
 
 @dataclass(frozen=True)
@@ -88,12 +63,14 @@ class Survey:
         scan = self.cohort.scans[atlas]
         if scan.labels is None:
             raise RegqaError(f"{scan.id}: has no labels")
-        labels = read_labels(scan.labels, (image or read_image(scan.image)).grid)
-        values = (
-            self.labels
-            if _MASK_VALUE in self.labels or self.facts[atlas].label_values != [_MASK_VALUE]
-            else np.array([_MASK_VALUE])
-        )
+        on_scan = read_storage(scan.image) if is_dicom(scan.labels) else (image or read_image(scan.image)).grid
+        drawing, matched = read_drawing(scan.labels, on_scan, dict(sorted(scan.listed))), self.facts[atlas].label_values
+        labels = drawing.labels
+        values = self.labels if _MASK_VALUE in self.labels or matched != [_MASK_VALUE] else np.array([_MASK_VALUE])
+        if drawing.structures:
+            own = np.array([drawing.legend.value_of(each.name) for each in drawing.structures])
+            places = number_labels(np.array([0, *matched]), values)
+            return Image(places[number_labels(labels.voxels, own)], labels.grid)
         return Image(number_labels(labels.voxels, values), labels.grid)
 
 
@@ -111,18 +88,20 @@ def survey_scans(cohort: Cohort, workers: Workers, pairs: PathLike | None) -> Su
     unread = [scan for scan in cohort.scans if scan not in found]
     readers = workers if sum(_bytes_on_disk(scan.image) for scan in unread) > _BYTES_WORTH_WORKERS else Workers(1)
     failures = {}
-    for scan, outcome in readers.attempt("Checking scans", _examine, None, unread):
+    for scan, outcome in readers.attempt("Checking scans", examine, None, unread):
         if isinstance(outcome, Failure):
             failures[scan] = outcome.message(scan.image)
         else:
             found[scan] = outcome
     twins = _twins_of_template(cohort, found)
     cohort = replace(cohort, scans=[scan for scan in cohort.scans if scan not in twins])
+    cohort, found = match_labels(cohort, found)
     problems = (
         cohort.problems + [failures[scan] for scan in unread if scan in failures] + _problems_between(cohort, found)
     )
     if problems:
         raise RegqaError("\n".join(dict.fromkeys(problems)))
+    report_drawings(cohort, [found[scan] for scan in unread])
     return Survey(cohort, [found[scan] for scan in cohort.scans], twins)
 
 
@@ -137,51 +116,6 @@ def remember(survey: Survey, pairs: Path) -> None:
         for scan, facts in [*zip(survey.cohort.scans, survey.facts, strict=True), *survey.twins.items()]:
             if _recall(pairs, scan) != facts:
                 write_text(_memory(pairs, scan), json.dumps(asdict(facts)))
-
-
-def image_facts(image: Image, storage: Storage, mask: np.ndarray | None = None) -> Facts:
-    def rounded(affine: np.ndarray) -> tuple[str, list]:
-        """To a thousandth of a voxel, which is past the digits that formats disagree on."""
-        return f"{image.grid.mean_spacing:.5g}", ((affine[:3] / image.grid.mean_spacing).round(3) + 0.0).tolist()
-
-    header = storage.header
-    qform = [header[name].tolist() for name in _QFORM_FIELDS] if header else None
-    voxels = fingerprint(image.grid.shape, image.voxels.data)
-    content, layout = (
-        fingerprint(voxels, rounded(image.grid.affine), *([] if mask is None else [mask.data])),
-        fingerprint(storage.shape, rounded(storage.affine), qform),
-    )
-    return Facts(
-        "", voxels, content, layout, image.grid.ndim, image.grid.size, why_not_hounsfield(image) is None, [], ""
-    )
-
-
-def _examine(_: None, scan: Scan) -> Facts:
-    stamp, problems, image = _stamp(scan), [], None
-    try:
-        image, storage = read_scan(scan.image)
-        facts = replace(
-            image_facts(image, storage, read_mask(scan.mask, image.grid) if scan.mask else None), stamp=stamp
-        )
-    except RegqaError as problem:
-        problems.append(str(problem))
-    try:
-        if scan.labels and scan.labels.is_dir():
-            raise RegqaError(f"{scan.labels}: is a folder; only train-forest reads one mask for each organ")
-        if scan.labels:
-            labels = read_labels(scan.labels, image.grid if image else None)
-            values = label_values(scan.labels, labels)
-            if not problems:
-                facts = replace(
-                    facts,
-                    label_values=values.tolist(),
-                    label_content=fingerprint(number_labels(labels.voxels, values).data),
-                )
-    except RegqaError as problem:
-        problems.append(str(problem))
-    if problems:
-        raise RegqaError("\n".join(problems))
-    return facts
 
 
 def _problems_between(cohort: Cohort, found: dict[Scan, Facts]) -> list[str]:
@@ -210,20 +144,10 @@ def _problems_between(cohort: Cohort, found: dict[Scan, Facts]) -> list[str]:
     return problems
 
 
-def _files_of(path: Path) -> list[Path]:
-    return sorted(path.iterdir()) if path.is_dir() else [path]
-
-
 def _bytes_on_disk(path: Path) -> int:
     with suppress(OSError):
-        return sum(file.stat().st_size for file in _files_of(path))
+        return sum(file.stat().st_size for file in files_of(path))
     return 0
-
-
-def _stamp(scan: Scan) -> str:
-    with suppress(OSError):
-        return fingerprint(_FACTS_VERSION, bool(scan.mask), [stamp_of(*_files_of(path)) for path in scan.files()])
-    return ""
 
 
 def _memory(pairs: Path, scan: Scan) -> Path:
@@ -233,6 +157,6 @@ def _memory(pairs: Path, scan: Scan) -> Path:
 def _recall(pairs: Path, scan: Scan) -> Facts | None:
     with suppress(OSError, ValueError, TypeError):
         facts = Facts(**json.loads(_memory(pairs, scan).read_bytes()))
-        if facts.stamp and facts.stamp == _stamp(scan):
+        if facts.stamp and facts.stamp == stamp_of_scan(scan):
             return facts
     return None

@@ -14,8 +14,11 @@ from regqa.core.errors import NewerFormatError, RegqaError
 from regqa.core.image import Image
 from regqa.core.overlap import number_labels
 from regqa.io.cohorts import Cohort, read_cohort
+from regqa.io.descriptions import description_beside, label_names_beside
+from regqa.io.drawings import Drawing, read_drawing
 from regqa.io.files import PathLike, read_text, write_text
-from regqa.io.images import read_labels, read_storage
+from regqa.io.image_files import files_of
+from regqa.io.images import read_storage
 from regqa.io.voxels import label_values
 
 _RECORD_NAME = ".template.json"
@@ -69,11 +72,20 @@ class Template:
 
     def read_labels(self) -> tuple[Image, np.ndarray]:
         """Numbered from 1, and their values."""
+        labels = self.drawing.labels
+        values = label_values(self.labels or self.image, labels)
+        return Image(number_labels(labels.voxels, values), labels.grid), values
+
+    @property
+    def drawing(self) -> Drawing:
         if self.labels is None:
             raise RegqaError(f"{self.image}: has no --template-labels")
-        labels = read_labels(self.labels, read_storage(self.image).grid)
-        values = label_values(self.labels, labels)
-        return Image(number_labels(labels.voxels, values), labels.grid), values
+        return read_drawing(self.labels, read_storage(self.image), label_names_beside(self.labels))
+
+    @property
+    def label_files(self) -> list[Path]:
+        """With the dataset.json that may name them, or choose among them."""
+        return [*files_of(self.labels), description_beside(self.labels)] if self.labels else []
 
     def write(self, pairs: Path) -> None:
         if self != self.find(pairs):

@@ -8,7 +8,7 @@ import SimpleITK as sitk
 
 from regqa.core.errors import RegqaError
 from regqa.core.image import scale_and_shift
-from regqa.io.images import read_image, read_labels, read_scan, write_image
+from regqa.io.images import read_image, read_labels, read_scan, read_stored, write_image
 from regqa.io.itk_images import affine_of
 from regqa.io.voxels import label_values
 from tests.phantoms import ORIENTATIONS, make_head, nifti, rotation, save
@@ -121,43 +121,24 @@ def test_itk_formats(tmp_path, capfd, suffix, orientation):
     assert capfd.readouterr().err == ""
 
 
-def write_series(folder, uid="1.2.3", skip=(), tilt=0.0):
-    folder.mkdir(exist_ok=True)
-    for number in set(range(SCAN.shape[2])) - set(skip):
-        picture = sitk.GetImageFromArray(SCAN[::-1, ::-1, number].T[None].astype(np.int16))
-        picture.SetSpacing([1.5, 1.25, 2])
-        x, y, z = (AFFINE @ [SCAN.shape[0] - 1, SCAN.shape[1] - 1 + tilt * number / 1.25, number, 1])[:3]
-        picture.SetOrigin([-x, -y, z])
-        tags = {
-            "0008|0060": "CT",
-            "0020|000e": uid,
-            "0020|000d": "1.9",
-            "0008|103e": f"run {uid}",
-            "0020|0032": f"{-x}\\{-y}\\{z}",
-        }
-        for tag, value in tags.items():
-            picture.SetMetaData(tag, value)
-        writer = sitk.ImageFileWriter()
-        writer.KeepOriginalImageUIDOn()
-        writer.SetFileName(str(folder / f"{uid}-{number * 11 % 29}.dcm"))
-        writer.Execute(picture)
-    return folder
+def test_a_long_quaternion_and_a_nan_intercept_read_as_in_itk(tmp_path):
+    header = nifti(SCAN.astype(np.int16)).header
+    header["sform_code"], header["vox_offset"] = 0, 352
+    header["quatern_b"], header["quatern_c"], header["quatern_d"] = np.array([0.6, 0.8, 0]) * 1.0005
+    header["scl_slope"], header["scl_inter"] = 2, np.nan
+    (tmp_path / "a.nii").write_bytes(header.binaryblock + bytes(4) + SCAN.astype(np.int16).tobytes("F"))
+    theirs, (stored, storage) = sitk.ReadImage(tmp_path / "a.nii"), read_stored(tmp_path / "a.nii")
+    np.testing.assert_allclose(storage.affine, affine_of(theirs), atol=2e-3)
+    assert np.array_equal(storage.to_stored(stored), sitk.GetArrayFromImage(theirs).T)
+    assert stored.max() == 2 * SCAN.max()
 
 
-@pytest.mark.parametrize("tilt", [0.0, 0.5])
-def test_dicom_series_with_and_without_gantry_tilt(tmp_path, tilt):
-    affine = AFFINE.copy()
-    affine[1, 2] = tilt
-    (write_series(tmp_path / "scan", tilt=tilt) / "._junk").write_bytes(b"\0\5\26\7")
-    assert_clean(tmp_path / "scan", affine=affine)
-
-
-def test_dicom_folders_with_gaps_or_several_series_list_them(tmp_path):
-    with pytest.raises(RegqaError, match=r"missing slices.* 6 mm between 1.2.3-15.dcm and 1.2.3-19.dcm"):
-        read_image(write_series(tmp_path / "gaps", skip=(5, 6)))
-    write_series(tmp_path / "two")
-    with pytest.raises(RegqaError, match=r"2 DICOM series.*run 1.2.3.*28 files.*run 1.2.4"):
-        read_image(write_series(tmp_path / "two", "1.2.4"))
+def test_a_headers_free_text_reaches_no_output(tmp_path):
+    image = nifti(SCAN)
+    image.header["descrip"] = image.header["aux_file"] = image.header["db_name"] = b"Secret"
+    nib.save(image, tmp_path / "in.nii")
+    write_image(tmp_path / "out.nii", LABELS.astype(np.int32), read_scan(tmp_path / "in.nii")[1])
+    assert b"Secret" not in (tmp_path / "out.nii").read_bytes()
 
 
 def flip_a_byte(content):

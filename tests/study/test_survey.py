@@ -17,9 +17,9 @@ def test_all_of_a_cohorts_problems_are_listed_before_any_work(study):
     save(study / "labels/s2.nii.gz", (labels > 0).astype(np.uint8) * 255)
     save(study / "labels/stray.nii.gz", labels)
     save(study / "images/s7.nii", scan)
-    (study / "images/other.mhd").touch()
+    (study / "images/other.jpg").touch()
     expected = {
-        "other.mhd": "is not an image",
+        "other.jpg": "is not an image",
         "cut.nii.gz": "cut off",
         "flat.nii.gz": "is 2D",
         "twin.nii": "same scan as 's6'",
