@@ -44,6 +44,15 @@ class Fusion(Choice):
     WEIGHTED = "weighted"
 
 
+class Format(Choice):
+    """Of a segmentation. NIfTI is always written."""
+
+    NIFTI = "nifti"
+    SLICER = "seg.nrrd"
+    DICOM_SEG = "dicom-seg"
+    RTSTRUCT = "rtstruct"
+
+
 class Space(Choice):
     """The scan that points are given in."""
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -159,8 +159,7 @@ class SegmentFolder:
         return self.path / ".segmenting"
 
     def _files_beside(self, target: str) -> Iterable[Path]:
-        """A second is needed only if someone has edited the first too."""
-        return (self.path / f"{target}.automatic{f'-{at}' * (at > 1)}.nii.gz" for at in itertools.count(1))
+        return files_beside(self.path, target, ".nii.gz")
 
     def _changed_labels(self, rows: list[VolumeRow], labels: Image) -> set[int] | None:
         """Against regqa's own result, or None if the two cannot be compared."""
@@ -169,6 +168,11 @@ class SegmentFolder:
             return None
         differs = automatic.voxels != labels.voxels
         return set(np.union1d(automatic.voxels[differs], labels.voxels[differs]).tolist())
+
+
+def files_beside(folder: Path, target: str, suffix: str) -> Iterator[Path]:
+    """For regqa's result where someone's file has its name. A second is needed only if the first is edited too."""
+    return (folder / f"{target}.automatic{f'-{at}' * (at > 1)}{suffix}" for at in itertools.count(1))
 
 
 def checksum(path: Path) -> str:
