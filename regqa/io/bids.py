@@ -10,6 +10,7 @@ from pathlib import Path
 from regqa.core.errors import RegqaError
 from regqa.core.messages import some_of
 from regqa.io import nifti
+from regqa.io.descriptions import IMAGE_FOLDERS
 from regqa.io.files import visible_entries
 from regqa.io.image_files import stem
 from regqa.io.scans import Found, Scan
@@ -59,7 +60,8 @@ class _File:
 
 
 def is_bids(root: Path) -> bool:
-    return any(root.glob("sub-*/anat")) or any(root.glob("sub-*/ses-*/anat"))
+    has_images = any(entry.name.casefold() in IMAGE_FOLDERS for entry in visible_entries(root))
+    return not has_images and (any(root.glob("sub-*/anat")) or any(root.glob("sub-*/ses-*/anat")))
 
 
 def read_bids(root: Path, part: str) -> Found:

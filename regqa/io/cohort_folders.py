@@ -9,7 +9,7 @@ from regqa.io.decoding import errors_naming
 from regqa.io.descriptions import IMAGE_FOLDERS, LABEL_FOLDERS, channel_names_in, choose_channel
 from regqa.io.dicom import sniffing
 from regqa.io.files import files_under, visible_entries, with_part
-from regqa.io.image_files import named_images, suffix_of
+from regqa.io.image_files import PICTURES, is_dicom_file, named_images, suffix_of
 from regqa.io.mask_files import SCAN_NAMES, masks_in
 from regqa.io.scans import Found, Scan
 
@@ -47,7 +47,8 @@ def read_folder(root: Path, part: str) -> Found:
 def holds_several_scans(root: Path) -> bool:
     """As against the subfolders of one DICOM study."""
     folders = _subfolders(root)
-    if folders.keys() & IMAGE_FOLDERS or any(map(_converted_scans, folders.values())):
+    is_disc = (root / "DICOMDIR").exists()  # which often has a folder IMAGES
+    if (folders.keys() & IMAGE_FOLDERS and not is_disc) or any(map(_converted_scans, folders.values())):
         return True
     from regqa.io.dicom.headers import study_of  # pydicom is slow to import
 
@@ -78,14 +79,16 @@ def _read_scan_folders(root: Path, part: str) -> Found:
     found, empty = Found(), []
     for folder in filter(Path.is_dir, visible_entries(root)):
         if converted := _converted_scans(folder):
-            chosen = [path for name, path in converted if part.casefold() in re.split(r"[\W_]", name.casefold())]
-            if len(chosen := chosen or [path for _, path in converted]) > 1:
-                names = some_of([path.name for path in chosen])
-                found.problems.append(
-                    f"{folder}: holds several scans; add # and a word of one's name to {root}: {names}"
-                )
-            image = with_part(chosen[0], part if len(converted) == 1 and part.isdecimal() else "")
-            found.scans.append(Scan(folder.name, image, _masks_of(folder)))
+            word = "" if part.isdecimal() else part  # a number is a channel
+            chosen = [
+                path for name, path in converted if (word or "ct").casefold() in re.split(r"[\W_]", name.casefold())
+            ]
+            chosen = chosen or [path for _, path in converted if not word]
+            if len(chosen) == 1:
+                found.scans.append(Scan(folder.name, with_part(chosen[0], "" if word else part), _masks_of(folder)))
+            else:
+                names = some_of([path.name for _, path in converted])
+                found.problems.append(f"{folder}: holds {names}; add # and a word of one's name to {root}")
         elif any(map(sniffing.is_image_class, kinds := set(map(sniffing.class_of, files_under(folder))))):
             is_drawn = not kinds.isdisjoint(sniffing.DRAWINGS)
             found.scans.append(Scan(folder.name, with_part(folder, part), folder if is_drawn else None))
@@ -105,7 +108,11 @@ def _converted_scans(folder: Path) -> list[tuple[str, Path]]:
 
     def images_in(place: Path) -> list[tuple[str, Path]]:
         named = named_images(visible_entries(place))
-        return [(name, path) for name, path in named if suffix_of(path) and not sniffing.class_of(path)]
+        return [
+            (name, path)
+            for name, path in named
+            if suffix_of(path) not in ("", ".dcm", *PICTURES) and not is_dicom_file(path)
+        ]
 
     named = [(name, path) for name, path in images_in(folder) if name.casefold() in SCAN_NAMES]
     return named or (images_in(inner) if (inner := _subfolders(folder).get("images")) else [])

@@ -1,6 +1,7 @@
 """`dataset.json`, in which the Decathlon and nnU-Net name their labels and channels."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 from regqa.core.errors import RegqaError
@@ -25,7 +26,9 @@ def label_names_beside(label_map: Path) -> dict[int, str]:
 
 
 def channel_names_in(folder: Path) -> dict[int, str]:
-    return _numbered_names(folder / _NAME, "channel_names") or _numbered_names(folder / _NAME, "modality")
+    with suppress(RegqaError):  # other data sets put other things under these keys
+        return _numbered_names(folder / _NAME, "channel_names") or _numbered_names(folder / _NAME, "modality")
+    return {}
 
 
 def channel_names_near(image: Path) -> dict[int, str]:

@@ -10,7 +10,7 @@ from regqa.io.images import errors_naming, stem
 from regqa.io.itk_files import FSL_INTENTS
 
 _START = 1 << 16  # bytes
-_BY_SUFFIX = {".lta": "freesurfer", ".tfm": "itk", ".h5": "itk", ".hdf5": "itk", ".nrrd": "itk", ".mha": "itk"}
+_BY_SUFFIX = {".lta": "freesurfer", **dict.fromkeys((".tfm", ".h5", ".hdf5", ".nrrd", ".nhdr", ".mha", ".mhd"), "itk")}
 _BY_CONTENT = {
     # Its text, or its MATLAB file, which names the transform's class after five integers.
     "itk": re.compile(rb"\A#Insight Transform File|\A.{20}\w+Transform\w*_(?:double|float)_\d_\d\0", re.DOTALL),

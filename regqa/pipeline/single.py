@@ -20,6 +20,7 @@ from regqa.execution.process import allowed_jobs
 from regqa.io.boxes import read_boxes, write_boxes
 from regqa.io.cohorts import is_cohort
 from regqa.io.files import PathLike, protect_inputs
+from regqa.io.image_files import files_of
 from regqa.io.images import ImageSource, check_image_output, name_of, save_image
 from regqa.io.inputs import InputScan, Series, check_same_dimension
 from regqa.io.itk_transforms import check_linear_output, is_itk_file, read_linear, write_linear
@@ -165,7 +166,8 @@ def warp(
 
     It answers in the kind of object that `source` is, and with a nibabel image for a path.
     """
-    protect_inputs([output], [source, transform, reference])
+    drawn_in = files_of(Path(source)) if labels and isinstance(source, PathLike) else []
+    protect_inputs([output], [source, *drawn_in, transform, reference])
     check_image_output(output)
     if isinstance(transform, PathLike) and not is_itk_file(Path(transform)):
         transform = Registration.load(transform)

@@ -71,6 +71,8 @@ def test_nnunets_channel_is_chosen_by_number_or_name(tmp_path):
     assert listed(tmp_path, "#1") == listed(tmp_path, "#adc") == second
     with pytest.raises(RegqaError, match="has no channel 'DWI'; give a number from 0, or one of T2, ADC"):
         listed(tmp_path, "#DWI")
+    (tmp_path / "dataset.json").write_text(json.dumps({"modality": "MR"}))
+    assert listed(tmp_path)["b"] == ("imagesTr/b_0000.png", None)
 
 
 def test_a_folder_for_each_scan_as_each_tool_leaves_it(tmp_path, caplog):
@@ -91,8 +93,10 @@ def test_a_folder_for_each_scan_as_each_tool_leaves_it(tmp_path, caplog):
         "d": ("d/IMAGES/D_0_CT_2.nii.gz", "d/STRUCTURES"),
     }
     assert caplog.messages[0].endswith("hold no scan, and are left out: e")
-    assert "holds several scans" in read_cohort(touch(tmp_path, "d/IMAGES/D_0_PT_3.nii.gz")).problems[0]
-    assert listed(tmp_path, "#pt")["d"][0] == "d/IMAGES/D_0_PT_3.nii.gz"
+    assert listed(touch(tmp_path, "d/IMAGES/D_0_PT_3.nii.gz"))["d"][0] == "d/IMAGES/D_0_CT_2.nii.gz"
+    chosen = read_cohort(f"{tmp_path}#pt")
+    assert [scan.image.name for scan in chosen.scans] == ["D_0_PT_3.nii.gz"]
+    assert "holds ct.nii.gz; add # and a word" in chosen.problems[0]
 
 
 def test_bids_with_labels_from_a_derivatives_folder(tmp_path):
@@ -192,4 +196,6 @@ def test_a_study_drawn_as_masks_gives_the_result_of_its_label_maps(study, finish
     for name, source in (("masks", study / "labels/s0"), ("map", finished / "labels/s0.nii.gz")):
         pair, fixed = study / "out/pairs/s0/s6.npz", study / "images/s6.mgz"
         regqa("warp", source, pair, "--reference", fixed, "--labels", "-o", study / f"{name}.nii")
+    onto_a_mask = "--reference", fixed, "--labels", "-o", study / "labels/s0/dark.nii.gz"
+    assert "is an input" in refusal("warp", study / "labels/s0", pair, *onto_a_mask)[0]
     assert np.array_equal(voxels_of(study / "masks.nii"), voxels_of(study / "map.nii"))

@@ -66,6 +66,12 @@ def test_uneven_slices_are_resampled_and_none_is_lost(tmp_path, way):
     assert storage.affine[2, 2] * (storage.shape[2] - 1) == pytest.approx(np.ptp(UNEVEN[way]), abs=1e-3)
 
 
+def test_a_wide_gap_between_thicker_slices_is_no_hole(tmp_path):
+    write_series(tmp_path, EVEN[:6])
+    write_series(tmp_path, [14], prefix="thick", SliceThickness=6, InstanceNumber=7)
+    assert_right(tmp_path, slices=8)
+
+
 @pytest.mark.parametrize(
     "attributes",
     [
@@ -228,6 +234,7 @@ REFUSED = {
     "RGB": lambda f: write_series(f, SamplesPerPixel=3),
     "impossible": lambda f: write_series(f, PixelSpacing=[0, 1]),
     "past the limit": lambda f: write_series(f, [0], NumberOfFrames=2**31 - 1),
+    "more than it can hold": lambda f: write_series(f, [0], NumberOfFrames=999_999),
     "no DICOM series": lambda f: write_file(f / "plan.dcm", None, uid.RTPlanStorage),
 }
 

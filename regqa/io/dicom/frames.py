@@ -60,6 +60,8 @@ def frames_of(path: Path, header: Dataset) -> list[Frame]:
     count = frame_count(header)
     if not 0 < count <= limits.FRAMES or count * header.Rows * header.Columns > limits.DRAWN_VOXELS:
         raise DicomError(f"claims {count:,} frames of {header.Columns}×{header.Rows} pixels, which is past the limit")
+    if count > path.stat().st_size:
+        raise DicomError(f"claims {count:,} frames, more than it can hold")
     if len(header.get("PerFrameFunctionalGroupsSequence") or range(count)) != count:
         raise DicomError(f"has {count} frames, but describes {len(header.PerFrameFunctionalGroupsSequence)}")
     frames = [_frame(path, header, index) for index in range(count)]

@@ -12,7 +12,7 @@ from pydicom import Dataset
 
 from regqa.core.messages import some_of
 from regqa.io.dicom import sniffing
-from regqa.io.dicom.frames import Frame, frames_of
+from regqa.io.dicom.frames import Frame, frame_count, frames_of
 from regqa.io.dicom.headers import DicomError, is_whole, parsing, read_header, referenced_series
 from regqa.io.dicom.pixels import PIXEL_KEYWORDS
 from regqa.io.dicom.stacks import Stack
@@ -66,7 +66,7 @@ def find_stack(path: Path, part: str) -> Stack:
         every = [each for each in found.values() if each.uid or each.frames] or list(found.values())
         series = _choose(every, part, [file for file in kinds if kinds[file] in sniffing.DRAWINGS])
     elif found:
-        series = next(iter(found.values()))
+        series = _choose(list(found.values())[:1], part, [])
     else:
         raise ValueError("is a DICOM file that holds no scan")
     faults = series.faults | _lost_slices(series, found, [file for file in kinds if kinds[file] is None])
@@ -83,7 +83,7 @@ def files_around(path: Path) -> list[Path]:
         return files_under(path if path.is_dir() else path.parent)
     with suppress(DicomError), parsing():
         header = read_header(path)
-        is_slice = header.get("ImagePositionPatient") and len(frames_of(path, header)) == 1
+        is_slice = frame_count(header) == 1 and [frame.is_placed for frame in frames_of(path, header)] == [True]
         if is_slice or "ConcatenationUID" in header:
             return [path, *(entry for entry in visible_entries(path.parent) if entry != path and not entry.is_dir())]
     return [path]

@@ -96,7 +96,10 @@ def _check_gaps(frames: list[Frame], gaps: np.ndarray) -> None:
     numbers = np.array([math.nan if frame.number is None else frame.number for frame in frames])
     counted = np.abs(np.diff(numbers))
     usual, holes = np.percentile(gaps, 25, method="lower"), []
-    for at in np.flatnonzero(gaps > 1.5 * usual):
+    thick = np.abs([frame.thickness for frame in frames])
+    reach = (thick[1:] + thick[:-1]) / 2
+    is_covered = (reach > 1.1 * thick.min()) & (gaps < 1.1 * reach) & ~(counted > 1)  # by slices that are thicker
+    for at in np.flatnonzero((gaps > 1.5 * usual) & ~is_covered):
         around = max(np.median(side) for side in (gaps[max(at - 3, 0) : at], gaps[at + 1 : at + 4]) if len(side))
         ratio = gaps[at] / around
         skips_numbers = counted[at] > 1 == counted.min() and abs(gaps[at] / counted[at] / usual - 1) < 0.1
