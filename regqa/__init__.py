@@ -22,14 +22,17 @@ _NAMES_BY_MODULE = {
     "pipeline.evaluation": ("evaluate",),
     "pipeline.importing": ("import_transforms",),
     "pipeline.organs": ("crop",),
+    "pipeline.packing": ("Segmentation", "apply", "pack"),
     "pipeline.points": ("warp_points",),
     "pipeline.reporting": ("report",),
+    "pipeline.scoring": ("score",),
     "pipeline.segmentation": ("segment",),
     "pipeline.single": ("export_transform", "localize", "register", "register_linear", "warp"),
     "pipeline.status": ("status",),
     "pipeline.survey": ("check_cohort",),
     "pipeline.training": ("train_forest",),
     "registration.result": ("Registration",),
+    "study.packs": ("Pack",),
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 __all__ = sorted(_MODULES)

@@ -15,8 +15,12 @@ from regqa.pipeline.estimate import select_atlas as select_atlas
 from regqa.pipeline.evaluation import evaluate as evaluate
 from regqa.pipeline.importing import import_transforms as import_transforms
 from regqa.pipeline.organs import crop as crop
+from regqa.pipeline.packing import Segmentation as Segmentation
+from regqa.pipeline.packing import apply as apply
+from regqa.pipeline.packing import pack as pack
 from regqa.pipeline.points import warp_points as warp_points
 from regqa.pipeline.reporting import report as report
+from regqa.pipeline.scoring import score as score
 from regqa.pipeline.segmentation import segment as segment
 from regqa.pipeline.single import export_transform as export_transform
 from regqa.pipeline.single import localize as localize
@@ -27,5 +31,6 @@ from regqa.pipeline.status import status as status
 from regqa.pipeline.survey import check_cohort as check_cohort
 from regqa.pipeline.training import train_forest as train_forest
 from regqa.registration.result import Registration as Registration
+from regqa.study.packs import Pack as Pack
 
 __version__: str

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import click
+import numpy as np
 
 from peers import PeerRun
 from regqa.io.cohorts import Scan
@@ -64,6 +65,11 @@ def write_cohort(path: Path, scans: Iterable[Scan]) -> Path:
     rows = ((scan.id, str(scan.image.resolve()), str(scan.labels.resolve()) if scan.labels else "") for scan in scans)
     write_table(path, ("id", "image", "labels"), rows)
     return path
+
+
+def split_of(scans: Sequence[Scan], atlases: int, seed: int) -> list[str]:
+    """The ids of a random choice of atlases."""
+    return [scans[index].id for index in np.sort(np.random.default_rng(seed).permutation(len(scans))[:atlases])]
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

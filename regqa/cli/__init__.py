@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from regqa import __version__
-from regqa.cli import cohorts, quality, scans, transforms
+from regqa.cli import cohorts, masks, quality, scans, transforms
 from regqa.core.errors import RegqaError
 from regqa.execution.process import ONE_THREAD, collect_garbage_seldom
 
@@ -76,6 +76,9 @@ for command in (
     quality.estimate_dice,
     quality.select_atlas,
     quality.segment,
+    masks.score,
+    masks.pack,
+    masks.apply,
     quality.report,
     cohorts.status,
     transforms.warp,

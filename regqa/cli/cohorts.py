@@ -16,6 +16,7 @@ from regqa.cli import cluster, options
 @options.template_labels
 @options.transforms
 @options.tool
+@options.path_option("--predictions", "Also score another tool's masks, DIR/<id>.nii.gz.", "DIR")
 @options.forest
 @options.boxes
 @options.linear
@@ -26,7 +27,9 @@ from regqa.cli import cluster, options
 @options.dry_run
 @options.strict
 @cluster.options
-def run(cohort: Path, output: Path, jobs: int | None, dry_run: bool, strict: bool, **given: Any) -> None:
+def run(
+    cohort: Path, output: Path, jobs: int | None, dry_run: bool, strict: bool, predictions: Path | None, **given: Any
+) -> None:
     """Go from a cohort to its report.
 
     Run it again to carry on after a stop or a change: only what is missing or stale is redone.
@@ -36,7 +39,7 @@ def run(cohort: Path, output: Path, jobs: int | None, dry_run: bool, strict: boo
     from regqa.study.scan_tables import read_scan_verdicts
 
     settings = PairSettings(**{setting.name: given.pop(setting.name) for setting in fields(PairSettings)})
-    layout = run(cohort, output, settings, jobs, cluster.chosen(**given), dry_run)
+    layout = run(cohort, output, settings, jobs, cluster.chosen(**given), dry_run, predictions)
     if strict and not dry_run:
         options.exit_if_failed(read_scan_verdicts(layout.scans).values(), strict)
 

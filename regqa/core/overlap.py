@@ -14,6 +14,13 @@ def dice(first: np.ndarray, second: np.ndarray, label_count: int) -> np.ndarray:
     return dice_from_counts(*(label_sizes(each, label_count) for each in (first * (first == second), first, second)))
 
 
+def dice_between(first: np.ndarray, second: np.ndarray, label_count: int) -> np.ndarray:
+    """The Dice of each label of the first map, in rows, with each of the second. It is 0 where both are absent."""
+    either, side = (first > 0) | (second > 0), label_count + 1
+    shared = np.bincount(first[either] * side + second[either], minlength=side**2).reshape(side, side)
+    return np.nan_to_num(dice_from_counts(shared[1:, 1:], shared.sum(axis=1)[1:, None], shared.sum(axis=0)[1:]))
+
+
 def label_sizes(numbered: np.ndarray, label_count: int) -> np.ndarray:
     """The voxels of each of labels 1 to `label_count`."""
     return np.bincount(numbered[numbered > 0], minlength=label_count + 1)[1:]

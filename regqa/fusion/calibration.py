@@ -11,16 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regqa.core.overlap import mean_present
+from regqa.core.overlap import mean_present, quantile_present
 from regqa.fusion.signs import LabelSigns, ScanSigns
 from regqa.quality.calibration import ERRORLESS_DICE, centred_samples
 from regqa.quality.spread import margin
 
 # Weights that served unlike cohorts; scripts/refit_prior.py fits them to others.
-PRIOR = {"expected": 0.6, "agreement": 0.3, "correlation": -0.3, "size": 0.2}
+PRIOR = {"expected": 0.55, "agreement": 0.3, "correlation": -1.2, "size": 0.1}
 _PRIOR_ROWS = 40  # that it takes to outweigh them
 _LEAST_SPREAD = 0.03  # of a feature, so that one that hardly varies keeps its prior weight
 _OFFSET_ATLASES = 2  # that it takes for a label's own offset to count as much as the shared one
+_REACH = 1.5  # median deviations
 _NARROWEST = 0.08  # half an interval in logarithms; a few atlases can agree more closely by chance
 
 
@@ -88,5 +89,10 @@ def _fit(features: np.ndarray, lacks: np.ndarray) -> tuple[np.ndarray, np.ndarra
         ridge = np.diag(centred.var(axis=0) + _LEAST_SPREAD**2) * _PRIOR_ROWS
         weights += np.linalg.solve(centred.T @ centred + ridge, centred.T @ (centred_lacks - centred @ weights))
     left = lacks - features @ weights
+    # A hard case counts, but cannot move every estimate by itself.
+    middle = quantile_present(left.ravel(), 0.5)
+    reach = _REACH * quantile_present(np.abs(left - middle).ravel(), 0.5)
+    own = quantile_present(left, 0.5)
+    left = left.clip(own - reach, own + reach)
     shared, count = mean_present(left.ravel()), np.isfinite(left).sum(axis=0)
     return weights, shared + np.nansum(left - shared, axis=0) / (count + _OFFSET_ATLASES)

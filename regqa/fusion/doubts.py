@@ -12,7 +12,6 @@ from regqa.quality.spread import Norm, excess
 from regqa.quality.verdicts import is_mirrored
 
 _CHANCE = 0.002  # that one sign of a sound label is taken for unusual, if the atlases' spread is normal
-_MANY_LABELS = 4  # beyond these the chance is shared out, or hardly a scan would go without a flag
 _KEPT = (1, 1.3, 2), (0.8, 0.4, 0)  # of the estimate, by the excess
 _LABEL_NORMS = {
     "correlation": Norm(0.7, 0.04),
@@ -42,8 +41,8 @@ class Doubts(NamedTuple):
 
 
 def find_doubts(signs: LabelSigns, scan: ScanSigns, trials: Trials) -> Doubts:
-    own = _excesses(signs, trials.signs, _LABEL_NORMS, _CHANCE / max(1, len(signs.size) / _MANY_LABELS))
-    whole = _excesses(scan, trials.scan_signs, _SCAN_NORMS, _CHANCE)
+    own = _excesses(signs, trials.signs, _LABEL_NORMS)
+    whole = _excesses(scan, trials.scan_signs, _SCAN_NORMS)
     unlike = np.maximum(-whole["correlation"], -whole["explained"])
     stretched = np.maximum(whole["longest"], -whole["shortest"])
     # A registration cannot follow a spacing that is far off, but then the scan's extent shows it.
@@ -70,8 +69,10 @@ def find_doubts(signs: LabelSigns, scan: ScanSigns, trials: Trials) -> Doubts:
     )
 
 
-def _excesses(signs: tuple, on_atlases: tuple, norms: dict[str, Norm], chance: float) -> dict[str, np.ndarray]:
-    return {name: excess(getattr(signs, name), getattr(on_atlases, name), norm, chance) for name, norm in norms.items()}
+def _excesses(signs: tuple, on_atlases: tuple, norms: dict[str, Norm]) -> dict[str, np.ndarray]:
+    return {
+        name: excess(getattr(signs, name), getattr(on_atlases, name), norm, _CHANCE) for name, norm in norms.items()
+    }
 
 
 def _kept(by: np.ndarray) -> np.ndarray:

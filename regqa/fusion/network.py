@@ -64,7 +64,10 @@ def fit_member(examples: Examples, hidden: int, identities: int, seed: int, pena
     inputs[:, : len(features)] = (features.T - mean) / sd
     inputs[np.arange(count), len(features) + examples.labels % identities] = 1
     epochs = max(_LEAST_EPOCHS, math.ceil(_LEAST_STEPS / math.ceil(count / _BATCH)))
-    model = (MLPClassifier if examples.answers.dtype == bool else MLPRegressor)(
+    is_classifier = examples.answers.dtype == bool
+    scale = 1 if is_classifier else examples.answers.std() + np.float32(1e-3)
+    answers = examples.answers if is_classifier else examples.answers / scale
+    model = (MLPClassifier if is_classifier else MLPRegressor)(
         hidden_layer_sizes=(hidden,),
         alpha=penalty,
         batch_size=min(_BATCH, count),
@@ -73,9 +76,9 @@ def fit_member(examples: Examples, hidden: int, identities: int, seed: int, pena
         warm_start=True,
     )
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model.set_params(learning_rate_init=_RATE, max_iter=epochs).fit(inputs, examples.answers)
-        model.set_params(learning_rate_init=_RATE / 6, max_iter=epochs // 4).fit(inputs, examples.answers)
+        model.set_params(learning_rate_init=_RATE, max_iter=epochs).fit(inputs, answers)
+        model.set_params(learning_rate_init=_RATE / 6, max_iter=epochs // 4).fit(inputs, answers)
     weights, of_labels = model.coefs_[0][: len(features)].T / sd, model.coefs_[0][len(features) :].T
     biases = of_labels + (model.intercepts_[0] - weights @ mean)[:, None]
-    arrays = weights, biases, model.coefs_[1][:, 0], model.intercepts_[1][0]
+    arrays = weights, biases, model.coefs_[1][:, 0] * scale, model.intercepts_[1][0] * scale
     return Committee(*(np.array([array], np.float32) for array in arrays))

@@ -33,6 +33,7 @@ class ForestFile:
     """A forest that is read only if a scan turns out to be CT."""
 
     path: PathLike | None = None
+    read_already: Forest | None = None
 
     @classmethod
     def checked(cls, path: PathLike | None) -> "ForestFile":
@@ -44,10 +45,14 @@ class ForestFile:
 
     @cached_property
     def forest(self) -> Forest:
-        return read_forest(self.path)
+        return self.read_already or read_forest(self.path)
 
 
 def write_forest(path: PathLike, forest: Forest) -> None:
+    write_archive(path, "forest", **forest_arrays(forest))
+
+
+def forest_arrays(forest: Forest) -> dict[str, np.ndarray]:
     arrays = {name: getattr(forest, name) for name in ("organs", "wide_probes", "near_probes", *_NUMBERS)}
     for prefix, trees in (("organ", forest.by_organ), ("face", forest.by_face)):
         arrays |= {f"{prefix}_{part.name}": getattr(trees, part.name) for part in fields(Trees)}
@@ -55,22 +60,27 @@ def write_forest(path: PathLike, forest: Forest) -> None:
         arrays[f"{prefix}_link"] = np.where(trees.feature < 0, 0, trees.link - np.arange(len(trees.link))).astype(
             np.int32
         )
-    write_archive(path, "forest", **arrays)
+    return arrays
 
 
 def read_forest(path: PathLike | None = None) -> Forest:
     with open_archive(forest_path(path), "forest") as arrays:
-        organs = tuple(arrays["organs"].astype(str).tolist())
-        probes = [np.ascontiguousarray(arrays[name], np.int32) for name in ("wide_probes", "near_probes")]
-        for boxes in probes:
-            require(
-                boxes.shape[1:] == (2, 7) and boxes[:, 0, 0].min() >= 0 and boxes[..., 0].max() < len(WINDOWS),
-                "its features are malformed",
-            )
-            require(boxes[..., 4:].min() >= 0, "its features are malformed")
-        by_organ = _read_trees(arrays, "organ", len(organs), 6, len(probes[0]))
-        by_face = _read_trees(arrays, "face", 6 * len(organs), 1, len(probes[1]))
-        return Forest(organs, probes[0], probes[1], by_organ, by_face, *(float(arrays[name]) for name in _NUMBERS))
+        return forest_from(arrays)
+
+
+def forest_from(arrays: dict[str, np.ndarray]) -> Forest:
+    """Inside `open_archive`."""
+    organs = tuple(arrays["organs"].astype(str).tolist())
+    probes = [np.ascontiguousarray(arrays[name], np.int32) for name in ("wide_probes", "near_probes")]
+    for boxes in probes:
+        require(
+            boxes.shape[1:] == (2, 7) and boxes[:, 0, 0].min() >= 0 and boxes[..., 0].max() < len(WINDOWS),
+            "its features are malformed",
+        )
+        require(boxes[..., 4:].min() >= 0, "its features are malformed")
+    by_organ = _read_trees(arrays, "organ", len(organs), 6, len(probes[0]))
+    by_face = _read_trees(arrays, "face", 6 * len(organs), 1, len(probes[1]))
+    return Forest(organs, probes[0], probes[1], by_organ, by_face, *(float(arrays[name]) for name in _NUMBERS))
 
 
 def _read_trees(arrays: dict[str, np.ndarray], prefix: str, groups: int, faces: int, features: int) -> Trees:

@@ -10,21 +10,25 @@ from regqa.core.errors import RegqaError
 from regqa.core.messages import each_warning_once, log
 from regqa.execution.slurm import Slurm, require_slurm
 from regqa.execution.workers import Workers
-from regqa.io.cohorts import read_cohort
+from regqa.io.cohorts import Cohort, read_cohort
 from regqa.io.files import PathLike
+from regqa.io.predictions import find_predictions
 from regqa.pipeline.all_pairs import PairSettings, PairsFailed, register_all_pairs, register_on_slurm
 from regqa.pipeline.compose import compose_loops, compose_on_slurm
 from regqa.pipeline.errors import count_verdicts, estimate_error
 from regqa.pipeline.estimate import estimate_dice, select_atlas
 from regqa.pipeline.reporting import report
+from regqa.pipeline.scoring import score
 from regqa.pipeline.segmentation import segment
 from regqa.pipeline.status import status
 from regqa.pipeline.template import carry_template_labels, judge_against_template
+from regqa.quality.loop_table import targets_among
 from regqa.study.finished import unless_unchanged
 from regqa.study.layout import Layout
 from regqa.study.pair_folder import CohortPairs
 from regqa.study.plan import holds_imports
 from regqa.study.scan_tables import read_scan_verdicts
+from regqa.study.score_tables import prediction_of, read_score_rows
 from regqa.study.survey import Survey, survey_cohort
 from regqa.study.template import Template
 
@@ -37,16 +41,19 @@ def run(
     jobs: int | None = None,
     slurm: Slurm | None = None,
     dry_run: bool = False,
+    predictions: PathLike | None = None,
     **options: Any,
 ) -> Layout:
     """Do whatever is missing or stale. If some pairs fail, the rest is finished before `PairsFailed` is raised.
 
-    Each of the `settings` may also be given by its name, as in `partners=4`.
+    Each of the `settings` may also be given by its name, as in `partners=4`. A folder of `predictions` is
+    remembered for as long as scores.csv is there.
     """
     layout, settings, failure = Layout(Path(output)), settings.changed(options), None
     outputs = [*layout.tables, layout.loops, layout.scans, layout.report]
-    read_cohort(cohort).protect(outputs, [settings.forest, settings.transforms])
+    (listing := read_cohort(cohort)).protect(outputs, [settings.forest, settings.transforms])
     with each_warning_once(), Workers(jobs) as workers:
+        predictions = _predictions(listing.with_atlases(settings.atlases), layout, settings, predictions)
         try:
             _register(cohort, layout, settings, jobs, slurm, dry_run)
         except PairsFailed as error:
@@ -59,10 +66,29 @@ def run(
             if slurm and not holds_imports(layout.pairs):
                 compose_on_slurm(cohort, layout, settings.atlases, slurm)
             _segment(cohort, layout, settings.atlases, jobs)
+        if predictions:
+            score(cohort, layout.pairs, predictions, layout.scores, settings.atlases, jobs)
         _report(cohort, layout, survey, settings.atlases, jobs)
     if failure:
         raise failure
     return layout
+
+
+def _predictions(cohort: Cohort, layout: Layout, settings: PairSettings, given: PathLike | None) -> Path | None:
+    """The folder that is given or was scored before, checked before any work."""
+    if given:
+        folder = Path(given)
+    elif layout.scores.exists() and (scored := read_score_rows(layout.scores)):
+        folder = prediction_of(layout.scores, next(iter(scored.values()))).parent
+        if not folder.is_dir():
+            raise RegqaError(f"{layout.scores}: is about {folder}, which is gone; give --predictions, or delete it")
+    else:
+        return None
+    if not cohort.problems:
+        if not cohort.atlases or settings.template:
+            raise RegqaError(f"{folder}: predictions are scored against atlases, and this study has none")
+        find_predictions(folder, [cohort.ids[target] for target in targets_among(len(cohort.ids), cohort.atlases)])
+    return folder
 
 
 def _register(
@@ -118,7 +144,7 @@ def _report(
     cohort: PathLike, layout: Layout, survey: Survey, atlases: Collection[str] | None, jobs: int | None
 ) -> None:
     step = partial(report, cohort, layout.root, atlases=atlases, jobs=jobs)
-    inputs = [layout.errors, layout.dice, layout.held_out, layout.selection, layout.volumes]
+    inputs = [layout.errors, layout.dice, layout.held_out, layout.selection, layout.volumes, layout.scores]
     settings = Path(cohort).resolve(), survey.cohort.atlases
     is_new = unless_unchanged(layout, step, [layout.report, layout.scans], inputs, *settings)
     log.info("Scans: %s", count_verdicts(read_scan_verdicts(layout.scans).values()))

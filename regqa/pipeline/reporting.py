@@ -1,9 +1,10 @@
 """Writing the report."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,9 @@ from regqa.execution.workers import Workers
 from regqa.io.cohorts import TEMPLATE
 from regqa.io.files import PathLike, write_text
 from regqa.io.images import read_image, read_labels
-from regqa.report.scans import Segmented, ShownScan, scan_rows
+from regqa.io.predictions import read_prediction
+from regqa.report.held_out import HeldOutScans
+from regqa.report.scans import Segmented, ShownPrediction, ShownScan, scan_rows
 from regqa.study.dice_tables import ALL, read_dice_table, read_held_out
 from regqa.study.error_tables import ErrorTable
 from regqa.study.judging import Judging
@@ -28,11 +31,19 @@ from regqa.study.loop_files import read_loops
 from regqa.study.pair_folder import CohortPairs
 from regqa.study.pair_work import PairIds
 from regqa.study.scan_tables import write_scan_rows
+from regqa.study.score_tables import prediction_of, read_score_rows, score_fingerprint
 from regqa.study.segment_folder import SegmentFolder
 from regqa.study.survey import Survey, survey_cohort
+from regqa.study.volume_tables import read_held_out_labels
 
 _FEWEST_PICTURES, _MOST_PICTURES = 12, 60
 _FEWEST_PAIRS, _MOST_PAIRS, _SHOWINGS = 4, 20, 2
+
+
+class _Picture(NamedTuple):
+    id: str
+    label: int  # that its slices pass through
+    prediction: Path | None = None
 
 
 @checked
@@ -57,7 +68,7 @@ def report(
         segmented = _segmented(layout, registrations, workers) if survey.cohort.atlases else None
         errors = ErrorTable.read(layout.errors) if layout.errors.exists() else ErrorTable({})
         _require_current(layout.errors, errors.fingerprint, registrations.fingerprint_without_labels, "estimate-error")
-        rows = scan_rows(survey.cohort, errors, segmented.scans if segmented else [])
+        rows = scan_rows(survey.cohort, errors, segmented)
         shown = _pairs_to_show(errors, registrations)
         pictures = workers.map("Drawing pairs", _draw_pair, (Judging(registrations), errors), shown, "/".join)
     from regqa.report.page import render_page  # matplotlib is slow to import, and a run with nothing to do needs none
@@ -71,11 +82,45 @@ def report(
 def _segmented(layout: Layout, registrations: CohortPairs, workers: Workers) -> Segmented:
     survey, table = registrations.survey, read_loops(layout.loops)
     _require_current(layout.loops, table.fingerprint, registrations.fingerprint, "compose-loops")
-    scans = _read_scans(layout, survey, registrations.fingerprint)
-    shown = scans[: int(np.clip(sum(bool(scan.flags) for scan in scans), _FEWEST_PICTURES, _MOST_PICTURES))]
-    tasks = [(scan.place, scan.worst.label) for scan in shown]
-    pictures = workers.map("Drawing", _draw, (survey, layout), tasks, lambda task: survey.cohort.ids[task[0]])
-    return Segmented(table, scans, pictures, read_held_out(layout.held_out, table.fingerprint))
+    tried = SegmentFolder(layout.segmentations).held_out
+    held_out_labels = read_held_out_labels(tried) if tried.exists() else []
+    held_out_scans = HeldOutScans.of(held_out_labels)
+    scans = _read_scans(layout, survey, registrations.fingerprint, held_out_scans.error_correlation)
+    predictions = _read_predictions(layout, registrations)
+    fused = [_Picture(scan.id, scan.worst.label) for scan in scans[: _pictures_for([scan.flags for scan in scans])]]
+    predicted = [
+        _Picture(each.overall.target, int(each.worst.label), each.path)
+        for each in predictions[: _pictures_for([each.overall.flag for each in predictions])]
+    ]
+    pictures = workers.map("Drawing", _draw, (survey, layout), fused + predicted, lambda task: task.id)
+    held_out = read_held_out(layout.held_out, table.fingerprint)
+    return Segmented(
+        table,
+        scans,
+        pictures[: len(fused)],
+        held_out,
+        held_out_labels,
+        held_out_scans,
+        predictions,
+        pictures[len(fused) :],
+    )
+
+
+def _pictures_for(flags: Sequence[object]) -> int:
+    return int(np.clip(sum(map(bool, flags)), _FEWEST_PICTURES, _MOST_PICTURES))
+
+
+def _read_predictions(layout: Layout, registrations: CohortPairs) -> list[ShownPrediction]:
+    predictions = []
+    for name, rows in (read_score_rows(layout.scores) if layout.scores.exists() else {}).items():
+        path = prediction_of(layout.scores, rows)
+        is_whole = len(rows) > 1 and rows[-1].label == ALL and name in registrations.survey.cohort.places
+        if not (is_whole and path.exists() and rows[-1].fingerprint == score_fingerprint(registrations, path)):
+            raise RegqaError(
+                f"{layout.scores}: is stale: {name}'s prediction or the study has changed; mend it with regqa score"
+            )
+        predictions.append(ShownPrediction(path, rows[:-1], rows[-1]))
+    return sorted(predictions, key=lambda each: np.nan_to_num(each.overall.dice, nan=1))
 
 
 def _pairs_to_show(errors: ErrorTable, registrations: CohortPairs) -> list[PairIds]:
@@ -114,7 +159,7 @@ def _require_current(path: Path, made_from: str, current: str, command: str) -> 
         )
 
 
-def _read_scans(layout: Layout, survey: Survey, current: str) -> list[ShownScan]:
+def _read_scans(layout: Layout, survey: Survey, current: str, error_correlation: float) -> list[ShownScan]:
     """Worst first: the flagged scans, then the rest, each by the estimated Dice of their worst label."""
     estimates, folder = read_dice_table(layout.dice), SegmentFolder(layout.segmentations)
     _require_current(layout.dice, estimates.fingerprint, current, "estimate-dice")
@@ -128,16 +173,17 @@ def _read_scans(layout: Layout, survey: Survey, current: str) -> list[ShownScan]
         segments |= {name: folder.described(segments[name], survey.cohort.label_name) for name in outdated}
     places = survey.cohort.places
     scans = [
-        ShownScan(name, places[name], segments[name], labels[ALL]) for name, labels in estimates.by_target().items()
+        ShownScan(name, places[name], segments[name], labels[ALL], error_correlation)
+        for name, labels in estimates.by_target().items()
     ]
     return sorted(scans, key=lambda scan: (not scan.flags, np.nan_to_num(scan.worst.dice, nan=1)))
 
 
-def _draw(context: tuple[Survey, Layout], task: tuple[int, int]) -> str:
+def _draw(context: tuple[Survey, Layout], task: _Picture) -> str:
     from regqa.report.pictures import contour_picture
 
-    (survey, layout), (place, label) = context, task
-    scan = survey.cohort.scans[place]
+    survey, layout = context
+    scan = survey.cohort.scan(task.id)
     image = read_image(scan.image)
     try:
         labels = read_labels(layout.segmentations / f"{scan.id}.nii.gz")
@@ -145,7 +191,10 @@ def _draw(context: tuple[Survey, Layout], task: tuple[int, int]) -> str:
         labels = Image(np.zeros(image.grid.shape, np.int32), image.grid)
     if not labels.grid.matches(image.grid):  # an editor may have cropped it
         labels = warp_labels(labels, Transform.from_matrix(np.eye(4), image.grid), image.grid)
-    values = np.append(survey.labels, np.setdiff1d(labels.voxels[labels.voxels != 0], survey.labels))
+    maps = [labels.voxels]
+    if task.prediction:
+        maps.insert(0, read_prediction(task.prediction, image.grid, survey.labels, survey.cohort.label_names).voxels)
+    values = np.append(survey.labels, np.setdiff1d(np.concatenate([each[each != 0] for each in maps]), survey.labels))
     order = np.argsort(values)
-    numbered = np.append(0, order + 1)[number_labels(labels.voxels, values[order])]
-    return contour_picture(image, numbered, int(np.argmax(values == label)) + 1)
+    numbered = [np.append(0, order + 1)[number_labels(each, values[order])] for each in maps]
+    return contour_picture(image, int(np.argmax(values == task.label)) + 1, *numbered)

@@ -62,7 +62,8 @@ class Carried:
 def carry(atlas: Atlas, positions: np.ndarray, target: Image, on_the_way: np.ndarray | None = None) -> Carried:
     """`positions` are where the target's voxels land in the atlas's grey, so it is sampled once however long the path.
 
-    They are used up. `on_the_way` marks the voxels that a scan between the two shows: beyond it, its registration is only a guess.
+    They are used up. `on_the_way` marks the voxels that a scan between the two shows: beyond it, its registration is
+    only a guess.
     """
     grey, covered = sample_intensities(atlas.grey.voxels, positions), within(atlas.grey.grid.shape, positions)
     if on_the_way is not None:

@@ -13,6 +13,7 @@ from regqa.quality.rare_labels import is_rare
 from regqa.quality.solvers import solve_loops
 
 _SHARED = -1  # in place of a scan: for all targets
+_BEARS_ON_MEAN = 0.1  # the share of the labels that must have a flag
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +67,7 @@ def estimate_calibrated(table: LoopTable, per_target: bool = False, on_atlases: 
     if table.evidence is None:
         raise ValueError("the table holds no evidence")
     evidence = table.evidence
-    suspect = flags.suspect_labels(evidence, table.atlases, len(table.ids))
+    suspect = flags.suspects_in(evidence, len(table.ids))
     folds = split_into_folds(table.atlases)
     if on_atlases or np.isin(table.targets, table.atlases).any():
         parts = [
@@ -118,12 +119,13 @@ def _calibrated(table: LoopTable, per_target: bool, accused: np.ndarray, fold: l
     assert evidence is not None
     atlas, scan = evidence.pairs.T
     from_loops = loop_estimates(table, evidence.pairs, per_target=per_target, rough=True, own_loops=True)
-    view = flags.view_flags(evidence, scans)[scan]
+    view = flags.view_flags(evidence, table.atlases, scans)[scan]
     soundness = flags.soundness(table, evidence, from_loops)
-    suspect = flags.suspect_labels(evidence, table.atlases, scans)
+    suspect = flags.suspects_in(evidence, scans)
     suspect[fold] = accused[fold]
     counted, lacking = view != flags.OUT_OF_VIEW, np.isnan(evidence["soft_vote"])
-    usable = counted & ~suspect[atlas] & ~suspect[scan] & ((soundness[atlas] == 1) & (soundness[scan] == 1))[:, None]
+    # Hard cases stay in: without them the estimates would be too hopeful.
+    usable = counted & ~suspect[atlas] & ~suspect[scan] & (soundness[atlas] * soundness[scan] > 0)[:, None]
     fitted = calibrate(evidence, from_loops, usable, counted & table.common_labels, MIN_ATLASES - bool(fold))
 
     # Nothing like an unsound scan was seen in calibration, so its interval reaches down to 0.
@@ -144,15 +146,11 @@ def _calibrated(table: LoopTable, per_target: bool, accused: np.ndarray, fold: l
 
 
 def _with_summary(reasons: np.ndarray, table: LoopTable) -> np.ndarray:
-    """Append each pair's flag for the mean: the labels' flags, each after its labels unless it is everyone's."""
+    """Append each pair's flag for the mean: those of its labels, unless they are too few to bear on it."""
     summaries = np.full(len(reasons), "", object)
     in_mean, labels = reasons[:, table.common_labels], table.labels[table.common_labels]
-    for row in np.flatnonzero((in_mean != "").any(axis=1)):
-        parts = []
-        for reason in sorted(set(in_mean[row]) - {""}):
-            named = in_mean[row] == reason
-            parts.append(reason if named.all() else f"label {', '.join(map(str, labels[named]))}: {reason}")
-        summaries[row] = "; ".join(parts)
+    for row in np.flatnonzero((in_mean != "").mean(axis=1) >= _BEARS_ON_MEAN):
+        summaries[row] = "; ".join(flags.summary_of(in_mean[row].tolist(), [f"label {value}" for value in labels]))
     return np.column_stack([reasons, summaries])
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regqa.core.image import Image
-from regqa.core.overlap import dice_from_counts
+from regqa.core.overlap import dice_between
 from regqa.core.resample import warp_labels
 from regqa.core.transform import Transform
 from regqa.quality.carry import Atlas
@@ -51,16 +51,16 @@ def gather_evidence(target: Target, folds: Sequence[Sequence[int]] = ()) -> np.n
     return evidence
 
 
-def compare_labels(atlas: Atlas, transform: Transform, truth: Image, label_count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The true Dice of each numbered label, with NaN for one that either map lacks, and its `counterparts`."""
-    warped = warp_labels(atlas.labels, transform, truth.grid).voxels
-    either = (warped > 0) | (truth.voxels > 0)
-    shared = np.bincount(warped[either] * (label_count + 1) + truth.voxels[either], minlength=(label_count + 1) ** 2)
-    shared = shared.reshape(label_count + 1, label_count + 1)
-    carried, true = shared.sum(axis=1)[1:], shared.sum(axis=0)[1:]
-    dice = np.nan_to_num(dice_from_counts(shared[1:, 1:], carried[:, None], true))
-    drawn = np.isin(np.arange(1, label_count + 1), list(atlas.volumes))
-    return np.where(drawn & (true > 0), dice.diagonal(), np.nan), counterparts(dice, drawn, true > 0)
+def compare_labels(
+    atlas: Atlas, transform: Transform, truth: Image, known: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The true Dice of each numbered label, with NaN for one that either map lacks, and its `counterparts`.
+
+    `known` marks the labels that the truth has.
+    """
+    dice = dice_between(warp_labels(atlas.labels, transform, truth.grid).voxels, truth.voxels, len(known))
+    drawn = np.isin(np.arange(1, len(known) + 1), list(atlas.volumes))
+    return np.where(drawn & known, dice.diagonal(), np.nan), counterparts(dice, drawn, known)
 
 
 def _follow(ballot: Ballot, count: int) -> _Paths:

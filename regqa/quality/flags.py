@@ -1,12 +1,15 @@
 """What needs a look: scans unlike the atlases, structures out of view, and atlases whose labels are wrong."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
+from regqa.core.messages import some_of
 from regqa.core.overlap import quantile_present
 from regqa.quality.loop_table import Evidence, LoopTable
-from regqa.quality.spread import Norm
+from regqa.quality.spread import Norm, excess
+from regqa.quality.suspects import suspect_labels
 
 OUT_OF_VIEW = "outside the field of view"
 PARTLY_IN_VIEW = "partly outside the field of view"
@@ -26,9 +29,7 @@ IN_VIEW = Norm(1, 0.025)
 _DOUBTFUL_SHORTFALL = 0.27, 0.45  # on four real cohorts, sound scans stayed under 0.21 and ruined ones passed 0.65
 # Of sound scans, when no atlas can play the target to show this cohort's own.
 _USUAL_CORRELATION, _USUAL_LOOP_ESTIMATE = 0.7, 0.9
-# An atlas is suspect if it loses this much Dice, and this share of what the others lack: sound ones vary more where
-# registration is harder.
-_SUSPECT_LOSS, _SUSPECT_SHARE = 0.08, 0.65
+_CHANCE = 0.01  # that a whole structure is taken for a cut one
 
 
 def is_about_few(flag: str) -> bool:
@@ -37,6 +38,15 @@ def is_about_few(flag: str) -> bool:
 
 def is_about_atlases(flag: str) -> bool:
     return flag.endswith(ATLAS_FLAGS) or is_about_few(flag)
+
+
+def summary_of(flags: Sequence[str], titles: Sequence[str]) -> list[str]:
+    """Each flag of some labels once, after the labels that have it unless all do."""
+    parts = []
+    for flag in sorted(set(flags) - {""}):
+        named = [title for title, own in zip(titles, flags, strict=True) if own == flag]
+        parts.append(flag if len(named) == len(titles) else f"{some_of(named)}: {flag}")
+    return parts
 
 
 def per_scan(evidence: Evidence, values: np.ndarray, scans: int, quantile: float) -> np.ndarray:
@@ -49,9 +59,11 @@ def per_scan(evidence: Evidence, values: np.ndarray, scans: int, quantile: float
     return summary
 
 
-def view_flags(evidence: Evidence, scans: int) -> np.ndarray:
+def view_flags(evidence: Evidence, atlases: np.ndarray, scans: int) -> np.ndarray:
+    """Some structures, such as the aorta, leave every scan."""
     in_view = per_scan(evidence, evidence["in_view"], scans, 0.5)
-    return np.select([in_view < OUT_BELOW, in_view < _PARTLY_BELOW], [OUT_OF_VIEW, PARTLY_IN_VIEW], "").astype(object)
+    is_cut = (in_view < _PARTLY_BELOW) & (excess(in_view, in_view[atlases], IN_VIEW, _CHANCE) < -1)
+    return np.select([in_view < OUT_BELOW, is_cut], [OUT_OF_VIEW, PARTLY_IN_VIEW], "").astype(object)
 
 
 def soundness(table: LoopTable, evidence: Evidence, loop_estimates: np.ndarray) -> np.ndarray:
@@ -61,7 +73,7 @@ def soundness(table: LoopTable, evidence: Evidence, loop_estimates: np.ndarray) 
     then fits badly, and the registrations do not close loops.
     """
     scans = len(table.ids)
-    judged = (view_flags(evidence, scans) != OUT_OF_VIEW) & table.common_labels
+    judged = (view_flags(evidence, table.atlases, scans) != OUT_OF_VIEW) & table.common_labels
 
     def shortfall(values: np.ndarray, usual_alone: float) -> np.ndarray:
         each = np.where(judged, per_scan(evidence, values, scans, 0.5), np.nan)
@@ -78,17 +90,16 @@ def soundness(table: LoopTable, evidence: Evidence, loop_estimates: np.ndarray) 
     return np.interp(correlation + np.minimum(loops / 2, correlation), _DOUBTFUL_SHORTFALL, (1, 0))
 
 
-def suspect_labels(evidence: Evidence, atlases: np.ndarray, scans: int) -> np.ndarray:
-    """For each scan and label, whether it is an atlas whose label overlaps the others' far less than theirs do."""
-    overlap = per_scan(evidence, evidence.true_dice, scans, 0.75)
-    usual = quantile_present(overlap[atlases], 0.5)
-    enough = np.isfinite(overlap).sum(axis=0) >= 3
-    return enough & (usual - overlap > np.maximum(_SUSPECT_LOSS, _SUSPECT_SHARE * (1 - usual)).clip(max=usual / 2))
+def suspects_in(evidence: Evidence, scans: int) -> np.ndarray:
+    """For each scan and label, whether it is an atlas that draws the label wrongly."""
+    true_dice, *signs = (
+        per_scan(evidence, values, scans, 0.75)
+        for values in (evidence.true_dice, evidence["soft_vote"], evidence["correlation"])
+    )
+    return suspect_labels(true_dice, *np.where(np.isfinite(true_dice), signs, np.nan))
 
 
 def suspect_atlases(table: LoopTable) -> dict[str, list[int]]:
     """For each atlas whose labels look wrong, those labels."""
-    suspect = (
-        suspect_labels(table.evidence, table.atlases, len(table.ids)) if table.evidence else np.zeros((0, 0), bool)
-    )
+    suspect = suspects_in(table.evidence, len(table.ids)) if table.evidence else np.zeros((0, 0), bool)
     return {table.ids[atlas]: table.labels[suspect[atlas]].tolist() for atlas in np.flatnonzero(suspect.any(axis=1))}

@@ -115,16 +115,16 @@ def trust_from(dice: np.ndarray, electorates: np.ndarray) -> np.ndarray:
 def boxes_on(target: Target, grid: Grid) -> dict[int, Region]:
     """The grid must have the target's axes."""
     to_grid = grid.inverse @ target.grid.affine
-    return {label: _box_around(*apply_matrix(to_grid, extents), grid) for label, extents in target.extents.items()}
+    return {label: _box_around(apply_matrix(to_grid, extents), grid) for label, extents in target.extents.items()}
 
 
 def shape_of(box: Region) -> tuple[int, ...]:
     return tuple(part.stop - part.start for part in box)
 
 
-def _box_around(lows: np.ndarray, highs: np.ndarray, grid: Grid) -> Region:
+def _box_around(extents: np.ndarray, grid: Grid) -> Region:
     """The part of a grid around the atlases' sample points, leaving out atlases that land wholly somewhere else."""
-    centres = (lows + highs) / 2
+    (lows, highs), centres = extents, extents.mean(axis=0)
     typical = np.linalg.norm(centres[:, None] - centres, axis=2).sum(axis=1).argmin()
     near = ((lows <= highs[typical] + _MARGIN) & (highs >= lows[typical] - _MARGIN)).all(axis=1)
     low, high = lows[near].min(axis=0), highs[near].max(axis=0)

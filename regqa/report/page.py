@@ -1,7 +1,6 @@
 """The report: one HTML file that needs no network."""
 
 from collections import Counter
-from dataclasses import dataclass
 
 import jinja2
 import numpy as np
@@ -11,32 +10,18 @@ from matplotlib.colors import to_hex
 from regqa import __version__
 from regqa.quality.flags import suspect_atlases
 from regqa.quality.next_labels import suggest_labels
-from regqa.quality.scoring import coverage, pearson
+from regqa.report.held_out import HeldOut, round_floor
 from regqa.report.pictures import colour_of
 from regqa.report.scans import Segmented
-from regqa.study.dice_tables import HeldOutRow
 from regqa.study.error_tables import ErrorTable
 from regqa.study.pair_work import PairIds
 from regqa.study.scan_tables import ScanRow
 from regqa.study.survey import Survey
 
-_MOST_POINTS = 2000
 _MOST_CELLS = 40_000
 _MOST_PAIRS = 500
 _SUGGESTIONS = 5
 _SHADES = 16
-
-
-@dataclass(frozen=True)
-class _HeldOut:
-    """Estimated against true Dice, for the mean over labels, on pairs of atlases."""
-
-    points: list[HeldOutRow]
-    pairs: int
-    mean_error: float
-    pearson_r: float
-    coverage: float
-    lowest: float  # where both axes start
 
 
 def render_page(
@@ -69,11 +54,15 @@ def _about_segmentations(survey: Survey, segmented: Segmented) -> dict[str, obje
         "scans": scans,
         "shown": list(zip(scans, segmented.pictures, strict=False)),
         "heat_rows": scans[: _MOST_CELLS // len(table.atlases)],
-        "heat_floor": _floor([row.dice for scan in scans if not scan.flags for row in scan.atlases]),
+        "heat_floor": round_floor([row.dice for scan in scans if not scan.flags for row in scan.atlases]),
         "shade": lambda dice, floor: min(max(int((dice - floor) / (1 - floor) * _SHADES), 0), _SHADES - 1),
         "shades": [to_hex(colour) for colour in colormaps["viridis"](np.linspace(0, 1, _SHADES))],
         "suspects": suspect_atlases(table),
-        "held_out": _summarise(held_out or []),
+        "held_out": HeldOut.of(held_out or []),
+        "fused_held_out": HeldOut.of(segmented.held_out_labels),
+        "held_out_scans": segmented.held_out_scans,
+        "predictions": segmented.predictions,
+        "shown_predictions": list(zip(segmented.predictions, segmented.prediction_pictures, strict=False)),
         "is_tested": held_out is not None,
         "suggestions": suggest_labels(table, sound, _SUGGESTIONS),
     }
@@ -84,16 +73,3 @@ def _template() -> jinja2.Template:
     return jinja2.Environment(
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     ).get_template("report.html")
-
-
-def _summarise(rows: list[HeldOutRow]) -> _HeldOut | None:
-    if len(rows) < 2:
-        return None
-    true, dice, low, high = np.array([row[2:] for row in rows]).T
-    scores = float(np.abs(true - dice).mean()), pearson(true, dice), coverage(true, low, high)
-    return _HeldOut(rows[:: len(rows) // _MOST_POINTS + 1], len(rows), *scores, _floor([*true, *dice]))
-
-
-def _floor(values: list[float]) -> float:
-    """A round Dice at or below all the values."""
-    return float(np.clip(np.floor(min(values, default=0) * 10) / 10, 0, 0.9))

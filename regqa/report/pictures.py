@@ -20,6 +20,7 @@ from regqa.organs.hounsfield import why_not_hounsfield
 
 _VIEWS = {2: ("axial", "L", "R"), 1: ("coronal", "L", "R"), 0: ("sagittal", "P", "A")}  # by the axis that is cut
 _SOFT_TISSUE = (-250, 450)
+_SHADING = np.array([(0, 0, 0, 0), (1, 0.15, 0.15, 0.55), (0.2, 0.5, 1, 0.55)])  # the same, more and less
 _PLOT_FORMATS = ("png", "pdf", "svg", "jpg", "jpeg")
 
 
@@ -84,14 +85,20 @@ def plot_boxes(path: PathLike, scan: Image, boxes: Boxes) -> None:
     save_figure(path, figure)
 
 
-def contour_picture(scan: Image, numbered: np.ndarray, focus: int) -> str:
-    """A JPEG data URL of slices through the label `focus`, or else through any, with every label's contour."""
-    mask = numbered == focus
+def contour_picture(scan: Image, focus: int, numbered: np.ndarray, reference: np.ndarray | None = None) -> str:
+    """A JPEG data URL of slices through the label `focus`, or else through any, with every label's contour.
+
+    With a `reference`, what the map has more or less than that is shaded, and the slices pass through most of it.
+    """
+    other = numbered if reference is None else reference
+    mask = (numbered == focus) | (other == focus)
     mask = mask if mask.any() else numbered > 0
     tight = bounding_region(mask)
     reach = 0.45 * scan.grid.cropped(tight).extent[scan.grid.axes].max()
     region = bounding_region(mask, np.ceil(reach / scan.grid.spacing).astype(int))
-    scan, numbered, mask = scan.cropped(region), numbered[region], mask[region]
+    scan, numbered, other, mask = scan.cropped(region), numbered[region], other[region], mask[region]
+    shading = np.where(numbered == other, 0, np.where((numbered > 0) & (other != focus), 1, 2))
+    mask = differs if (differs := mask & (shading > 0)).any() else mask
     window = (
         np.percentile(scan.voxels.ravel()[:: scan.grid.size // 100_000 | 1], [1, 99.5])
         if why_not_hounsfield(scan)
@@ -104,6 +111,8 @@ def contour_picture(scan: Image, numbered: np.ndarray, focus: int) -> str:
         areas = mask.sum(axis=tuple(axis for axis in range(3) if axis != cut))
         place = int(areas.argmax()) if areas.any() else len(areas) // 2
         _draw_slice(axes, scan, numbered, cut, place, window)
+        if reference is not None:
+            axes.imshow(_SHADING[shading.take(place, cut).T], origin="lower", aspect=axes.get_aspect())
     return data_url(figure)
 
 

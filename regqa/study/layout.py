@@ -28,6 +28,10 @@ class Layout:
         return self.root / "regions.csv"
 
     @property
+    def scores(self) -> Path:
+        return self.root / "scores.csv"
+
+    @property
     def offered(self) -> Path:
         return self.root / "offered"
 
@@ -58,7 +62,7 @@ class Layout:
     @property
     def tables(self) -> list[Path]:
         """Those of the stages before the report."""
-        return [self.errors, self.regions, self.dice, self.held_out, self.selection, self.volumes]
+        return [self.errors, self.regions, self.dice, self.held_out, self.selection, self.volumes, self.scores]
 
     @property
     def report(self) -> Path:

@@ -8,7 +8,9 @@ from regqa.core.choices import Fusion
 from regqa.fusion.appearance import FEATURES
 from regqa.fusion.calibration import Trials
 from regqa.fusion.lessons import Lessons
+from regqa.fusion.masks import MaskSigns
 from regqa.fusion.network import Committee
+from regqa.fusion.scorer import Scorer
 from regqa.fusion.signs import LabelSigns, ScanSigns
 from regqa.io.archive import open_archive, prefixed, require, unprefixed, write_archive
 
@@ -24,6 +26,27 @@ def read_lessons(path: Path, key: str) -> Lessons:
     with open_archive(path, "lessons") as arrays:
         require(str(arrays["key"]) == key, "it was made from other atlases")
         return lessons_from(arrays)
+
+
+def write_scorer(path: Path, scorer: Scorer, key: str) -> None:
+    write_archive(path, "scorer", key=key, **scorer_arrays(scorer))
+
+
+def read_scorer(path: Path, key: str) -> Scorer:
+    with open_archive(path, "scorer") as arrays:
+        require(str(arrays["key"]) == key, "it was made from other atlases")
+        return scorer_from(arrays)
+
+
+def scorer_arrays(scorer: Scorer) -> Arrays:
+    return {"margin": scorer.margin, "of_truths": scorer.of_truths, **prefixed("network", scorer.committee._asdict())}
+
+
+def scorer_from(arrays: Arrays) -> Scorer:
+    """Inside `open_archive`."""
+    signs = len(MaskSigns._fields)
+    require(arrays["of_truths"].ndim == 3 and len(arrays["of_truths"]) == signs, "its scorer is malformed")
+    return Scorer(_committee(unprefixed("network", arrays), signs), arrays["margin"].reshape(()), arrays["of_truths"])
 
 
 def lesson_arrays(lessons: Lessons) -> Arrays:
@@ -50,14 +73,13 @@ def lessons_from(arrays: Arrays) -> Lessons:
         and is_whole.shape == (labels, 2),
         "its calibration is malformed",
     )
+    correction = unprefixed("correction", arrays)
     return Lessons(
-        Fusion(str(arrays["fusion"])), committee_from(unprefixed("correction", arrays), FEATURES), is_whole, trials
+        Fusion(str(arrays["fusion"])), _committee(correction, FEATURES) if correction else None, is_whole, trials
     )
 
 
-def committee_from(arrays: Arrays, features: int) -> Committee | None:
-    if not arrays:
-        return None
+def _committee(arrays: Arrays, features: int) -> Committee:
     committee = Committee(**arrays)
     require(np.isfinite(committee.outputs(np.zeros((features, 1), np.float32), 1)).all(), "a network is malformed")
     return committee

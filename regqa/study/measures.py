@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from regqa.core.overlap import label_sizes
 from regqa.quality.evidence import compare_labels, gather_evidence
 from regqa.quality.folds import split_into_folds
 from regqa.quality.loop_table import EVIDENCE, VOTES, BetweenAtlases, Evidence
@@ -43,10 +44,9 @@ def evidence_on(study: Study, scan: int, atlases: Sequence[int], among: Sequence
     if scan not in atlases:
         return Evidence(pairs, values[:, 0], true_dice)
     truth, counterparts = study.truth(scan), np.zeros(true_dice.shape, np.int16)
+    known = label_sizes(truth.voxels, study.label_count) > 0
     for row, (index, atlas) in enumerate(target.atlases.items()):
-        true_dice[row], counterparts[row] = compare_labels(
-            atlas, study.registrations.load(index, scan), truth, study.label_count
-        )
+        true_dice[row], counterparts[row] = compare_labels(atlas, study.registrations.load(index, scan), truth, known)
     votes = values[:, 1:][..., [EVIDENCE.index(name) for name in VOTES]]
     return Evidence(pairs, values[:, 0], true_dice, BetweenAtlases(votes, counterparts))
 

@@ -11,16 +11,28 @@ from regqa.study.error_tables import verdict_in
 class ScanRow(NamedTuple):
     id: str
     verdict: Verdict
-    dice: float  # estimated, of its segmentation
+    dice: float  # estimated: of its prediction if the study has any, and otherwise of its segmentation
+    low: float
+    high: float
     error_mm: float
     reason: str
+    fused_dice: float
 
 
 def write_scan_rows(path: PathLike, rows: list[ScanRow]) -> None:
     cells = (
-        (row.id, row.verdict.value, round(row.dice, 4), "", "", round(row.error_mm, 2), row.reason, "") for row in rows
+        (
+            row.id,
+            row.verdict.value,
+            *(round(each, 4) for each in row[2:5]),
+            round(row.error_mm, 2),
+            row.reason,
+            "",
+            round(row.fused_dice, 4),
+        )
+        for row in rows
     )
-    write_table(path, ("id", "verdict", "dice", "low", "high", "error_mm", "reason", "review"), cells)
+    write_table(path, ("id", "verdict", "dice", "low", "high", "error_mm", "reason", "review", "fused_dice"), cells)
 
 
 def read_scan_verdicts(path: PathLike) -> dict[str, Verdict]:

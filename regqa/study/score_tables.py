@@ -1,0 +1,78 @@
+"""scores.csv."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from regqa.core.image import Image
+from regqa.core.overlap import number_labels
+from regqa.fusion.lessons import Judged
+from regqa.fusion.scorer import Scorer
+from regqa.fusion.scoring import score_masks
+from regqa.io.files import PathLike, short_fingerprint
+from regqa.io.predictions import prediction_fingerprint
+from regqa.io.tables import read_table, write_table
+from regqa.quality.flags import summary_of
+from regqa.quality.spread import mean_with_interval
+from regqa.study.dice_tables import ALL
+from regqa.study.lesson_files import LESSONS_VERSION
+from regqa.study.pair_folder import CohortPairs
+
+UNKNOWN_LABEL = "no atlas draws this label"
+_CORRELATION = 0.5  # of the errors on one scan's labels
+
+
+class ScoreRow(NamedTuple):
+    target: str
+    label: str  # its value, or `ALL` for the mean over the labels that have an estimate
+    dice: float
+    low: float
+    high: float
+    flag: str
+    name: str = ""
+    prediction: str = ""  # its file, from the table's folder
+    fingerprint: str = ""
+
+
+def score_rows(
+    target: str, mask: Image, judged: Judged, scorer: Scorer | None, values: np.ndarray, name_of: Callable[[int], str]
+) -> list[ScoreRow]:
+    """The row for all labels comes last."""
+    titles = [name_of(value) or f"label {value}" for value in values.tolist()]
+    scores = score_masks(number_labels(mask.voxels, values), judged, scorer, titles)
+    rows = [
+        ScoreRow(target, str(value), round(dice, 4), round(low, 4), round(high, 4), flag, name_of(value))
+        for value, (dice, low, high, flag) in zip(values.tolist(), scores, strict=True)
+    ]
+    unknown = np.setdiff1d(mask.voxels[mask.voxels != 0], values).tolist()
+    rows += [ScoreRow(target, str(value), math.nan, math.nan, math.nan, UNKNOWN_LABEL) for value in unknown]
+    dice, low, high = mean_with_interval(np.array([score[:3] for score in scores]), _CORRELATION).round(4).tolist()
+    flags = [score.flag if np.isfinite(score.dice) else "" for score in scores]
+    return [*rows, ScoreRow(target, ALL, dice, low, high, "; ".join(summary_of(flags, titles)))]
+
+
+def score_fingerprint(registrations: CohortPairs, prediction: Path) -> str:
+    return short_fingerprint(LESSONS_VERSION, registrations.fingerprint, prediction_fingerprint(prediction))
+
+
+def write_score_rows(path: PathLike, rows: list[ScoreRow]) -> None:
+    write_table(path, ScoreRow._fields, rows)
+
+
+def read_score_rows(path: PathLike) -> dict[str, list[ScoreRow]]:
+    """By target."""
+    rows: dict[str, list[ScoreRow]] = {}
+    for row in read_table(path, ScoreRow._fields[:6]):
+        numbers = [row.number(column, math.nan) for column in ("dice", "low", "high")]
+        texts = [row[column] for column in ScoreRow._fields[5:]]
+        rows.setdefault(row.text("target"), []).append(
+            ScoreRow._make([row.text("target"), row.text("label").casefold(), *numbers, *texts])
+        )
+    return rows
+
+
+def prediction_of(table: Path, rows: list[ScoreRow]) -> Path:
+    return table.parent.resolve() / rows[0].prediction
