@@ -50,15 +50,17 @@ def compose_loops(
         _check_loops(registrations)
         work = Composition.of(registrations, output)
         everyone = range(len(survey.facts))
-        if work.is_joined():
+        if joined := work.joined():
             log.info("%s is up to date", output)
+            if not shard and (named := work.named(joined)).label_names != joined.label_names:
+                write_loops(output, named)
         else:
             mine = everyone[shard.index :: shard.count] if shard else everyone  # interleaved, as atlases cost more
             pending = [scan for scan in mine if not work.read_part(scan)]
             groups = chunks(pending, int(np.clip(len(pending) / (3 * workers.jobs), 1, BATCH)))
             workers.map("Composing loops", _compose_group, work, groups, lambda group: survey.cohort.ids[group[0]])
             if not shard:
-                write_loops(output, _join(work))
+                write_loops(output, work.named(_join(work)))
     if not shard:
         work.delete_parts(started)
 
@@ -67,7 +69,7 @@ def compose_on_slurm(cohort: PathLike, layout: Layout, atlases: Collection[str] 
     """Write all the parts, as Slurm jobs."""
     survey = survey_cohort(cohort, atlases, Workers(1), layout.pairs)
     work = Composition.of(CohortPairs.open(survey, layout.pairs, verify=False), layout.loops)
-    if not work.is_joined():
+    if not work.joined():
         scans = len(survey.facts)
         count = slurm.jobs_for(loop_seconds(survey, work.study.registrations.folder.plan), scans)
         finish_in_arrays(

@@ -62,7 +62,7 @@ def estimate_dice(loops: PathLike, output: PathLike, method: str = "calibrated",
         held_out = estimates if on_atlases else estimate_calibrated(table, per_target, on_atlases=True)
         write_held_out(held_out_path(output), _held_out_rows(table, held_out), table.fingerprint)
     written = DiceTable(rows, table.fingerprint)
-    write_dice_table(output, written)
+    write_dice_table(output, written, dict(zip(map(str, table.labels), table.label_names, strict=False)))
     return written
 
 

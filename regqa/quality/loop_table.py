@@ -52,6 +52,7 @@ class LoopTable:
     atlases: np.ndarray
     evidence: Evidence | None = None
     fingerprint: str = ""
+    label_names: tuple[str, ...] = ()  # one for each label, or none at all
 
     @property
     def targets(self) -> np.ndarray:

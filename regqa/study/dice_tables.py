@@ -51,8 +51,10 @@ class DiceTable:
         }
 
 
-def write_dice_table(path: PathLike, estimates: DiceTable) -> None:
-    write_table(path, (*DiceRow._fields, "fingerprint"), ((*row, estimates.fingerprint) for row in estimates.rows))
+def write_dice_table(path: PathLike, estimates: DiceTable, names: dict[str, str] | None = None) -> None:
+    """`names` are by the text in the label column."""
+    rows = ((*row, estimates.fingerprint, (names or {}).get(row.label, "")) for row in estimates.rows)
+    write_table(path, (*DiceRow._fields, "fingerprint", "name"), rows)
 
 
 def read_dice_table(path: PathLike) -> DiceTable:

@@ -10,6 +10,8 @@ from regqa.quality.loop_table import EVIDENCE, VOTES, BetweenAtlases, Evidence, 
 
 def write_loops(path: PathLike, table: LoopTable, kind: str = "loops") -> None:
     arrays = {name: getattr(table, name) for name in ("ids", "labels", "loops", "loop_dice", "atlases", "fingerprint")}
+    if table.label_names:
+        arrays["label_names"] = table.label_names
     if evidence := table.evidence:
         arrays |= {
             "evidence_names": EVIDENCE,
@@ -66,7 +68,9 @@ def read_loops(path: PathLike, kind: str = "loops") -> LoopTable:
                     and _are_indices(more.counterparts, len(labels) + 1),
                     "its evidence between atlases is malformed",
                 )
-        return LoopTable(ids, labels, loops, dice, atlases, evidence, str(arrays.get("fingerprint", "")))
+        names = tuple(np.ravel(arrays.get("label_names", ())).astype(str).tolist())
+        require(len(names) in (0, len(labels)), "it has another number of names than of labels")
+        return LoopTable(ids, labels, loops, dice, atlases, evidence, str(arrays.get("fingerprint", "")), names)
 
 
 def _are_indices(array: np.ndarray, count: int) -> bool:

@@ -1,7 +1,7 @@
 """The parts of a loop table, one for each scan, so that shards can share the work and a killed run loses little."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -51,8 +51,13 @@ class Composition:
         with suppress(OSError):
             self.parts.rmdir()
 
-    def is_joined(self) -> bool:
-        return self._read_current(self.output, "loops") is not None
+    def joined(self) -> LoopTable | None:
+        return self._read_current(self.output, "loops")
+
+    def named(self, table: LoopTable) -> LoopTable:
+        """With the labels' names of today, which may change while the loops stay."""
+        names = tuple(map(self.study.registrations.survey.cohort.label_name, table.labels.tolist()))
+        return replace(table, label_names=names if any(names) else ())
 
     def _read_current(self, path: Path, kind: str) -> LoopTable | None:
         """The table in a file, if it is whole and was made from today's pairs and labels."""
