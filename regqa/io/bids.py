@@ -13,6 +13,7 @@ from regqa.io import nifti
 from regqa.io.descriptions import IMAGE_FOLDERS
 from regqa.io.files import visible_entries
 from regqa.io.image_files import stem
+from regqa.io.legends import one_line
 from regqa.io.scans import Found, Scan
 from regqa.io.tables import read_table
 
@@ -130,6 +131,6 @@ def _add_names(found: Found, labels: _File) -> None:
     )
     if table := next(filter(Path.exists, tables), None):
         for row in read_table(table, ("index", "name")):
-            value, name = int(row.number("index")), row.text("name")
-            if value and found.label_names.setdefault(value, name) != name:
+            value, name = int(row.number("index")), one_line(row["name"])
+            if value and name and found.label_names.setdefault(value, name) != name:
                 raise row.problem(f"calls {value} {name!r}, but another table calls it {found.label_names[value]!r}")

@@ -1,7 +1,7 @@
 """Labels in any of the forms that people draw them in."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from regqa.core.image import Grid, Image
@@ -27,33 +27,37 @@ class Drawing:
     overlaps: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
 
-    @classmethod
-    def of(cls, structures: list[Structure], scan: Storage, listed: dict[int, str]) -> "Drawing":
-        legend = Legend.of([each.named for each in structures], listed)
-        labels, overlaps = paint(structures, legend, scan.grid)
-        by_value = {legend.value_of(each.named.name): each.named for each in reversed(structures)}
-        return cls(labels, legend, [by_value[value] for value in sorted(by_value)], overlaps)
-
 
 def read_drawing(source: ImageSource, scan: OnScan = None, listed: dict[int, str] | None = None) -> Drawing:
     """`listed` are the labels of a dataset.json. If there are any, only structures of those names are read."""
-    listed, left_out = listed or {}, []
-    keys = set(map(name_key, listed.values()))
+    if named := read_named(source, scan, listed or {}):
+        return named[0]
+    with errors_naming(name_of(source)):
+        fitted = read_fitted(source, scan.grid if isinstance(scan, Storage) else scan)
+        return Drawing(Image(as_labels(fitted.voxels), fitted.grid), Legend(listed or {}))
+
+
+def read_named(source: ImageSource, scan: OnScan, listed: dict[int, str]) -> tuple[Drawing, Storage] | None:
+    """Structures as one label map, and the scan that it lies on. None for a plain label map."""
+    keys, left_out = set(map(name_key, listed.values())), []
 
     def wants(name: str) -> bool:
         if not (is_wanted := not keys or name_key(name) in keys):
             left_out.append(name)
         return is_wanted
 
-    found = read_structures(source, scan, wants)
+    if (found := read_structures(source, scan, wants)) is None:
+        return None
+    structures, storage = found
     with errors_naming(name_of(source)):
-        # Slicer's segments keep their values, so a list that has none of their names still names those.
-        if found is None or (left_out and not found[0] and _is_nrrd(source)):
-            fitted = read_fitted(source, scan.grid if isinstance(scan, Storage) else scan)
-            return Drawing(Image(as_labels(fitted.voxels), fitted.grid), Legend(listed))
-        if left_out and not found[0]:
+        if left_out and not structures:
+            if _is_nrrd(source):  # Slicer's segments have values, which the list names as it does a label map's
+                return None
             raise ValueError(f"has none of the structures that dataset.json lists, but {some_of(left_out)}")
-        return replace(Drawing.of(*found, listed), left_out=left_out)
+        legend = Legend.of([each.named for each in structures], listed)
+        labels, overlaps = paint(structures, legend, storage.grid)
+    by_value = {legend.value_of(each.named.name): each.named for each in reversed(structures)}
+    return Drawing(labels, legend, [by_value[value] for value in sorted(by_value)], overlaps, left_out), storage
 
 
 def read_structures(

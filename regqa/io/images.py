@@ -13,7 +13,8 @@ from regqa.io import nifti
 from regqa.io.blocks import Block
 from regqa.io.decoding import ImageSource, decode, errors_naming, is_dicom, is_simpleitk, name_of
 from regqa.io.decoding import read_storage as read_storage
-from regqa.io.drawings import Drawing, OnScan, read_drawing, read_structures
+from regqa.io.descriptions import label_names_beside
+from regqa.io.drawings import OnScan, read_drawing, read_named, read_structures
 from regqa.io.files import PathLike
 from regqa.io.image_files import stem as stem
 from regqa.io.label_maps import as_labels, as_mask, read_fitted
@@ -28,12 +29,13 @@ def read_stored(source: ImageSource) -> tuple[np.ndarray, Storage]:
 
 
 def read_series(source: ImageSource, labels: bool, scan: Storage | None = None) -> tuple[list[Image], Storage]:
-    """One volume or several, of intensities or of `labels`. Only DICOM's drawings need their `scan`."""
-    if labels and (found := read_structures(source, scan if is_dicom(source) else None)):
-        with errors_naming(name_of(source)):
-            drawing = Drawing.of(*found, {})
-        log.info("%s has %s", name_of(source), ", ".join(f"{n} ({name})" for n, name in drawing.legend.names.items()))
-        return [drawing.labels], found[1]
+    """One volume or several, of intensities or of `labels`. Those in DICOM or in a folder lie on their `scan`."""
+    if labels and isinstance(source, PathLike):
+        on_scan, listed = (scan, label_names_beside(Path(source))) if is_dicom(source) else (None, {})
+        if named := read_named(source, on_scan, listed):
+            drawing, storage = named
+            log.info("%s has %s", source, ", ".join(f"{n} ({name})" for n, name in drawing.legend.names.items()))
+            return [drawing.labels], storage
     stored, storage = decode(source, series=True, labels=labels)
     volumes = map(storage.to_inside, np.moveaxis(stored.reshape(*storage.volume_shape, -1, order="F"), -1, 0))
     with errors_naming(name_of(source)):

@@ -24,8 +24,7 @@ class Named(NamedTuple):
     @classmethod
     def of(cls, text: str, number: int, value: int | None = None, colour: str = "") -> Named:
         """On one line. A structure with no name is called after its `number`."""
-        printable = "".join(letter if letter.isprintable() else " " for letter in text)
-        return cls(" ".join(printable.split()) or unnamed(number), value, colour)
+        return cls(one_line(text) or unnamed(number), value, colour)
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class Legend:
         """Of just these values, in order, each with a name and a colour."""
         ordered = sorted(set(values))
         return Legend(
-            {value: self.names.get(value) or unnamed(value) for value in ordered},
+            {value: one_line(self.names.get(value, "")) or unnamed(value) for value in ordered},
             {value: self.colours.get(value) or colour_of(number) for number, value in enumerate(ordered)},
         )
 
@@ -69,6 +68,10 @@ class Legend:
 def name_key(name: str) -> str:
     """`Lung_L`, `lung l` and `LUNG-L` are one structure."""
     return re.sub(r"(?<=\S)[\s_-]+(?=\S)", "_", name.strip().casefold())
+
+
+def one_line(name: str) -> str:
+    return " ".join("".join(letter if letter.isprintable() else " " for letter in name).split())
 
 
 def unnamed(value: int) -> str:

@@ -24,18 +24,24 @@ def match_labels(cohort: Cohort, found: dict[Scan, Facts]) -> tuple[Cohort, dict
         for scan, own in drawn.items()
         if own
     }
-    listed = set(cohort.label_names)
-    guessed = {legend.value_of(name) for name, value, _ in structures if value != legend.value_of(name)} - listed
-    guessed = {value for value in guessed if legend.names[value] != unnamed(value)}
     plain = [scan for scan in drawn if scan not in matched]
+    guessed = _guessed(structures, legend, cohort.label_names)
+    # One structure cannot be mistaken for another.
+    has_several = len(legend.names) > 1 or any(len(found[scan].label_values) > 1 for scan in plain)
     problems = []
-    if guessed and plain and len({value for scan in drawn for value in (found | matched)[scan].label_values}) > 1:
+    if plain and guessed and has_several:
         problems.append(
-            f"{plain[0].labels}: has only values, but other atlases draw by name "
-            f"({some_of([legend.names[value] for value in sorted(guessed)])}); name the values in dataset.json"
+            f"{plain[0].labels}: has only values, but other atlases draw by name ({some_of(guessed)}); "
+            "name the values in dataset.json"
         )
     named = replace(cohort, label_names=legend.names, label_colours=legend.colours, problems=cohort.problems + problems)
     return named, found | matched
+
+
+def _guessed(structures: list[Named], legend: Legend, listed: dict[int, str]) -> list[str]:
+    """The names whose values regqa chose, and which may therefore mean something else in a plain label map."""
+    values = {legend.value_of(name) for name, own, _ in structures if own != legend.value_of(name)} - listed.keys()
+    return [legend.names[value] for value in sorted(values) if legend.names[value] != unnamed(value)]
 
 
 def report_drawings(cohort: Cohort, facts: list[Facts]) -> None:

@@ -121,6 +121,11 @@ def test_the_smaller_of_two_structures_wins_and_one_that_would_vanish_is_refused
         read_drawing(tmp_path / "masks", scan, {1: "brain"})
 
 
+def test_a_list_with_none_of_slicers_names_still_names_their_values(tmp_path, scan):
+    path = write_segments(tmp_path / "a.seg.nrrd", LABELS, ("Segment_1", 1, 0), ("Segment_2", 2, 0))
+    assert_drawn(read_drawing(path, scan, {1: "liver", 2: "spleen"}), liver=LABELS == 1, spleen=LABELS == 2)
+
+
 def test_a_legend_keeps_the_values_that_it_can():
     drawn = [
         Named("Lung L", 4),

@@ -78,4 +78,4 @@ def item(**attributes: Any) -> Dataset:
 
 def short_name(name: str) -> str:
     """A backslash would part two values."""
-    return " ".join(name.replace("\\", "/").split()).encode()[:_NAME_BYTES].decode(errors="ignore")
+    return name.replace("\\", "/").encode()[:_NAME_BYTES].decode(errors="ignore")
