@@ -17,6 +17,7 @@ from regqa.cli import cluster, options
 @options.transforms
 @options.tool
 @options.path_option("--predictions", "Also score another tool's masks, DIR/<id>.nii.gz.", "DIR")
+@options.formats
 @options.forest
 @options.boxes
 @options.linear
@@ -39,7 +40,8 @@ def run(
     from regqa.study.scan_tables import read_scan_verdicts
 
     settings = PairSettings(**{setting.name: given.pop(setting.name) for setting in fields(PairSettings)})
-    layout = run(cohort, output, settings, jobs, cluster.chosen(**given), dry_run, predictions)
+    formats = given.pop("formats")
+    layout = run(cohort, output, settings, jobs, cluster.chosen(**given), dry_run, predictions, formats)
     if strict and not dry_run:
         options.exit_if_failed(read_scan_verdicts(layout.scans).values(), strict)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from regqa.core.choices import Forgotten, Verdict
+from regqa.core.choices import Forgotten, Format, Verdict
 
 PATH = click.Path(path_type=Path, readable=False)  # the library says what is wrong with a file, in one line
 Names = list[str] | None
@@ -70,6 +70,13 @@ tool = click.option(
     "--tool",
     metavar="NAME",
     help="ants, greedy, elastix, itk, fsl, freesurfer or niftyreg.  [default: as the files show]",
+)
+formats = click.option(
+    "--format",
+    "formats",
+    type=click.Choice(Format.names(), case_sensitive=False),
+    multiple=True,
+    help="Also write the labels in this format, beside the NIfTI file. May be repeated.",
 )
 strict = click.option("--strict", is_flag=True, help="Exit with status 3 if a verdict is failed.")
 fixed_mask = path_option("--fixed-mask", "Only the fixed scan's voxels inside this mask count.")

@@ -78,6 +78,7 @@ def select_atlas(**settings: Any) -> None:
 @options.path_argument("dice")
 @options.output("The folder for <id>.nii.gz and volumes.csv.", "DIR")
 @click.option("--fusion", type=click.Choice(Fusion.names()), default="weighted", show_default=True)
+@options.formats
 @options.atlases
 @options.jobs
 def segment(**settings: Any) -> None:

@@ -32,7 +32,7 @@ def check_scan(scan: ImageSource, formats: list[Format]) -> None:
 
 
 def write_labels(
-    path: Path, kind: Format, voxels: np.ndarray, scan: PathLike, storage: Storage, legend: Legend
+    path: Path, kind: Format, voxels: np.ndarray, scan: ImageSource, storage: Storage, legend: Legend
 ) -> None:
     """`voxels` lie on the scan's grid, and the `legend` has a name and a colour for each of their labels."""
     stored = storage.to_stored(voxels)
@@ -48,7 +48,7 @@ def write_labels(
     else:
         from regqa.io.dicom.structure_set_writer import build
     stack = _stack_of(scan, kind)
-    with errors_naming(scan), parsing(f"has a header from which --format {kind} cannot be made"):
+    with errors_naming(name_of(scan)), parsing(f"has a header from which --format {kind} cannot be made"):
         drawing = build(stored, stack, legend)
     drawing.save_as(path, enforce_file_format=True)
 

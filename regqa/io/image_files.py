@@ -12,6 +12,7 @@ from regqa.io.text_headers import data_files
 NRRD, METAIMAGE = (".seg.nrrd", ".seg.nhdr", ".nrrd", ".nhdr"), (".mha", ".mhd")
 MGH, MINC, PICTURES = (".mgz", ".mgh"), (".mnc", ".mnc.gz"), (".png", ".tif", ".tiff")
 SUFFIXES = (*nifti.SUFFIXES, *NRRD, *METAIMAGE, *analyze.SUFFIXES, *MGH, *MINC, *PICTURES, ".dcm")
+_OF_DRAWINGS = re.compile(r"(\.seg|\.rtstruct)?\.dcm$", re.IGNORECASE)
 _OTHER_FORMATS = re.compile(r"\.(jpe?g|bmp|npy|npz|h5|zip|nii\.\w+)$", re.IGNORECASE)
 
 
@@ -23,7 +24,9 @@ def suffix_of(path: Path) -> str:
 def stem(path: Path) -> str | None:
     """A file's name without its image suffix, or None if it has none."""
     path = split_part(path)[0]
-    return path.name[: -len(suffix)] if (suffix := suffix_of(path)) else None
+    if not (suffix := suffix_of(path)):
+        return None
+    return _OF_DRAWINGS.sub("", path.name) if suffix == ".dcm" else path.name[: -len(suffix)]
 
 
 def is_dicom_file(path: Path) -> bool:

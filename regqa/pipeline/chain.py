@@ -17,6 +17,7 @@ from regqa.pipeline.all_pairs import PairSettings, PairsFailed, register_all_pai
 from regqa.pipeline.compose import compose_loops, compose_on_slurm
 from regqa.pipeline.errors import count_verdicts, estimate_error
 from regqa.pipeline.estimate import estimate_dice, select_atlas
+from regqa.pipeline.exporting import check_exports
 from regqa.pipeline.reporting import report
 from regqa.pipeline.scoring import score
 from regqa.pipeline.segmentation import segment
@@ -42,6 +43,7 @@ def run(
     slurm: Slurm | None = None,
     dry_run: bool = False,
     predictions: PathLike | None = None,
+    formats: Collection[str] = (),
     **options: Any,
 ) -> Layout:
     """Do whatever is missing or stale. If some pairs fail, the rest is finished before `PairsFailed` is raised.
@@ -54,6 +56,8 @@ def run(
     (listing := read_cohort(cohort)).protect(outputs, [settings.forest, settings.transforms])
     with each_warning_once(), Workers(jobs) as workers:
         predictions = _predictions(listing.with_atlases(settings.atlases), layout, settings, predictions)
+        has_template = settings.template or Template.find(layout.pairs)
+        check_exports(listing.with_atlases([] if has_template else settings.atlases), layout.segmentations, formats)
         try:
             _register(cohort, layout, settings, jobs, slurm, dry_run)
         except PairsFailed as error:
@@ -61,11 +65,14 @@ def run(
         if dry_run:
             return layout
         survey = survey_cohort(cohort, settings.atlases, workers, layout.pairs)
-        _judge(cohort, layout, CohortPairs.open(survey, layout.pairs, verify=False), settings.atlases, jobs)
+        registrations = CohortPairs.open(survey, layout.pairs, verify=False)
+        _judge(cohort, layout, registrations, settings.atlases, jobs)
+        if template := Template.find(layout.pairs):
+            carry_template_labels(layout, template, registrations, jobs, formats)
         if survey.cohort.atlases:
             if slurm and not holds_imports(layout.pairs):
                 compose_on_slurm(cohort, layout, settings.atlases, slurm)
-            _segment(cohort, layout, settings.atlases, jobs)
+            _segment(cohort, layout, settings.atlases, jobs, formats)
         if predictions:
             score(cohort, layout.pairs, predictions, layout.scores, settings.atlases, jobs)
         _report(cohort, layout, survey, settings.atlases, jobs)
@@ -123,21 +130,21 @@ def _judge(
         step = partial(estimate_error, cohort, layout.pairs, layout.errors, None, atlases, jobs)
         unless_unchanged(layout, step, [layout.errors], [], made_from)
         return
-    labels = [template.labels] if template.labels else []
-    outputs = [layout.errors, layout.offered, *[layout.regions] * len(labels)]
+    outputs = [layout.errors, layout.offered, *[layout.regions] * bool(template.labels)]
     judge = partial(judge_against_template, cohort, layout, template, registrations, jobs)
-    unless_unchanged(layout, judge, outputs, labels, made_from)
-    carry_template_labels(layout, template, registrations, jobs)
+    unless_unchanged(layout, judge, outputs, template.label_files, made_from)
 
 
-def _segment(cohort: PathLike, layout: Layout, atlases: Collection[str] | None, jobs: int | None) -> None:
+def _segment(
+    cohort: PathLike, layout: Layout, atlases: Collection[str] | None, jobs: int | None, formats: Collection[str]
+) -> None:
     def estimate() -> None:
         estimate_dice(layout.loops, layout.dice)
         select_atlas(layout.dice, layout.selection)
 
     compose_loops(cohort, layout.pairs, layout.loops, atlases, jobs)
     unless_unchanged(layout, estimate, [layout.dice, layout.held_out, layout.selection], [layout.loops])
-    segment(cohort, layout.pairs, layout.dice, layout.segmentations, atlases=atlases, jobs=jobs)
+    segment(cohort, layout.pairs, layout.dice, layout.segmentations, atlases=atlases, jobs=jobs, formats=formats)
 
 
 def _report(

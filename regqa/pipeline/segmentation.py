@@ -16,6 +16,7 @@ from regqa.core.overlap import restore_labels
 from regqa.execution.workers import Failure, Workers
 from regqa.io.files import PathLike, short_fingerprint
 from regqa.io.images import read_scan, write_image
+from regqa.pipeline.exporting import check_exports, export_segmentations
 from regqa.study.dice_tables import ALL, DiceRow, DiceTable, read_dice_table
 from regqa.study.lesson_files import LESSONS_VERSION
 from regqa.study.pair_folder import CohortPairs
@@ -23,7 +24,7 @@ from regqa.study.registered import Study
 from regqa.study.segment_folder import RowsByTarget, SegmentFolder, checksum
 from regqa.study.survey import survey_cohort
 from regqa.study.teaching import Teachers
-from regqa.study.volume_tables import HeldOutLabel, VolumeRow, rows_from, write_held_out_labels
+from regqa.study.volume_tables import HeldOutLabel, VolumeRow, rename_held_out_labels, rows_from, write_held_out_labels
 
 _FAILED = 0.5  # of the best atlas's estimate; an atlas that is below this on every label gets next to no say
 
@@ -57,6 +58,7 @@ def segment(
     fusion: str = "weighted",
     atlases: Collection[str] | None = None,
     jobs: int | None = None,
+    formats: Collection[str] = (),
 ) -> list[VolumeRow]:
     """Write each target's labels and the table of volumes. What is up to date, or not regqa's, is left alone."""
     started, folder, fusion = time.time(), SegmentFolder(Path(output)), Fusion(fusion)
@@ -67,12 +69,14 @@ def segment(
         estimates = _read_checked(dice, registrations)
         targets, listing = estimates.by_target(), survey.cohort
         listing.protect([*map(folder.file, targets), folder.table, folder.held_out], [dice])
+        check_exports(listing, folder.path, formats)
         teachers = Teachers.of(Study(registrations), fusion, [listing.places[name] for name in targets])
         work = _Segmentation(teachers, folder, targets, estimates.target_fingerprints(), folder.recorded_rows())
         pending = [target for target in targets if not work.is_done(target)]
         if pending or not folder.held_out.exists():
             work.teachers = teachers.taught(workers)
-            write_held_out_labels(folder.held_out, _held_out(work.teachers))
+            write_held_out_labels(folder.held_out, _held_out(work.teachers), listing.label_name)
+        rename_held_out_labels(folder.held_out, listing.label_name)
         _segment_all(work, pending, workers)
     recorded = folder.recorded_rows()
     wanted = dict.fromkeys([*(listing.ids[target] for target in survey.targets), *targets])
@@ -84,6 +88,7 @@ def segment(
         for row in folder.described(recorded[target], listing.label_name)
     ]
     folder.finish(listed, recorded, started)
+    export_segmentations(survey, folder, [row.target for row in listed], formats, jobs)
     if edited := list(dict.fromkeys(row.target for row in listed if row.edited)):
         log.warning(
             "%s: these were edited, so they stay, with regqa's own beside them as <id>.automatic.nii.gz: %s",

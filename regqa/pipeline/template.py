@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -20,6 +21,7 @@ from regqa.io.images import read_storage, write_image
 from regqa.io.pairs import write_pair
 from regqa.io.tables import write_table
 from regqa.pipeline.errors import estimate_error
+from regqa.pipeline.exporting import export_segmentations
 from regqa.quality.regions import Regions
 from regqa.quality.verdicts import judge
 from regqa.registration.prepared import register_pair
@@ -108,7 +110,9 @@ class _Carrying:
         return self.folder.holds(self.earlier.get(name, []), self.recipe(name))
 
 
-def carry_template_labels(layout: Layout, template: Template, registrations: CohortPairs, jobs: int | None) -> None:
+def carry_template_labels(
+    layout: Layout, template: Template, registrations: CohortPairs, jobs: int | None, formats: Collection[str]
+) -> None:
     """Through the registration that was judged, whose doubts become the rows' flags."""
     if template.labels is None:
         return
@@ -129,6 +133,8 @@ def carry_template_labels(layout: Layout, template: Template, registrations: Coh
         for row in folder.described(recorded[name], lambda value: names.get(value, "")):
             listed.append(row._replace(name=names.get(row.label, ""), flag=row.flag if row.edited else flag))
     folder.finish(listed, recorded, started)
+    legend = drawing.legend.completed(row.label for row in listed)
+    export_segmentations(registrations.survey, folder, ids, formats, jobs, legend)
 
 
 def _carry(work: _Carrying, name: str) -> None:

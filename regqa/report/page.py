@@ -8,10 +8,10 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
 from regqa import __version__
+from regqa.core.colours import colour_of
 from regqa.quality.flags import suspect_atlases
 from regqa.quality.next_labels import suggest_labels
 from regqa.report.held_out import HeldOut, round_floor
-from regqa.report.pictures import colour_of
 from regqa.report.scans import Segmented
 from regqa.study.error_tables import ErrorTable
 from regqa.study.pair_work import PairIds

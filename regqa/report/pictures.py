@@ -1,17 +1,16 @@
 """Slices of scans with boxes or contours on them."""
 
 import base64
-import colorsys
 import io
 from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from regqa.core.boxes import LEAST_IN_VIEW, Boxes
+from regqa.core.colours import colour_of
 from regqa.core.errors import RegqaError
 from regqa.core.image import Image, bounding_region
 from regqa.io.files import PathLike, atomic
@@ -22,11 +21,6 @@ _VIEWS = {2: ("axial", "L", "R"), 1: ("coronal", "L", "R"), 0: ("sagittal", "P",
 _SOFT_TISSUE = (-250, 450)
 _SHADING = np.array([(0, 0, 0, 0), (1, 0.15, 0.15, 0.55), (0.2, 0.5, 1, 0.55)])  # the same, more and less
 _PLOT_FORMATS = ("png", "pdf", "svg", "jpg", "jpeg")
-
-
-def colour_of(number: int) -> str:
-    """For the label or organ in that place, from 0: bright against grey, and far in hue from its neighbours."""
-    return to_hex(colorsys.hsv_to_rgb((0.13 + 0.382 * number) % 1, 0.8, 1.0))
 
 
 def check_picture_name(path: PathLike) -> str:

@@ -67,7 +67,7 @@ class Export:
         """Delete regqa's own file, unless the cohort has come to list it."""
         if (own := self.own_file()) and own.resolve() not in inputs:
             own.unlink()
-        self._record.unlink()
+        self._record.unlink(missing_ok=True)
 
     @property
     def _record(self) -> Path:

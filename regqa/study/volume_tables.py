@@ -1,6 +1,7 @@
 """The table beside the segmentations."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -79,8 +80,14 @@ class HeldOutLabel(NamedTuple):
     high: float
 
 
-def write_held_out_labels(path: PathLike, rows: list[HeldOutLabel]) -> None:
-    write_table(path, HeldOutLabel._fields, rows)
+def write_held_out_labels(path: PathLike, rows: list[HeldOutLabel], label_name: Callable[[int], str]) -> None:
+    write_table(path, (*HeldOutLabel._fields, "name"), ((*row, label_name(row.label)) for row in rows))
+
+
+def rename_held_out_labels(path: PathLike, label_name: Callable[[int], str]) -> None:
+    """Names may change while the labels stay."""
+    if any(row["name"] != label_name(int(row.number("label"))).strip() for row in read_table(path, ("label",))):
+        write_held_out_labels(path, read_held_out_labels(path), label_name)
 
 
 def read_held_out_labels(path: PathLike) -> list[HeldOutLabel]:

@@ -56,11 +56,11 @@ def test_files_that_go_in_pairs_count_once(tmp_path):
     touch(
         tmp_path, *(f"images/{name}" for name in ("a.hdr", "a.img", "a.mat", "b.mhd", "b.zraw", "c.nhdr", "c.raw.gz"))
     )
-    touch(tmp_path, "labels/a.SEG.nrrd", "labels/b/liver.nii", "labels/c.dcm")
+    touch(tmp_path, "labels/a.SEG.nrrd", "labels/b/liver.nii", "labels/c.rtstruct.dcm")
     assert listed(tmp_path) == {
         "a": ("images/a.hdr", "labels/a.SEG.nrrd"),
         "b": ("images/b.mhd", "labels/b"),
-        "c": ("images/c.nhdr", "labels/c.dcm"),
+        "c": ("images/c.nhdr", "labels/c.rtstruct.dcm"),
     }
 
 
