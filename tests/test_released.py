@@ -67,6 +67,7 @@ def test_the_python_example_of_0_1_0_carries_its_study_on(released):
     layout = run("cohort.csv", "out", PairSettings(partners=4), jobs=8)
     assert layout.report.exists()
     assert sorted(path.name for path in layout.segmentations.iterdir()) == [
+        "held-out.csv",
         "torso_03.nii.gz",
         "torso_04.nii.gz",
         "volumes.csv",

@@ -11,23 +11,29 @@ from regqa.quality import flags
 from regqa.quality.spread import Norm, excess
 from regqa.quality.verdicts import is_mirrored
 
-_CHANCE = 0.002  # that one sign of a sound label is taken for unusual, if the atlases' spread is normal
-_KEPT = (1, 1.3, 2), (0.8, 0.4, 0)  # of the estimate, by the excess
-_LABEL_NORMS = {
-    "correlation": Norm(0.7, 0.04),
+# The chance that one sign of a sound label is taken for unusual: alone, and where several signs must agree.
+_ALONE, _AGREEING, _ON_AVERAGE = 0.002, 0.012, 0.028
+_KEPT = (1, 1.3, 2), (1, 0.5, 0)  # of the estimate, by the excess
+_MOST_EXCESS = 3  # that one of several signs counts with
+_NOTHING_ALIKE = 2.5  # the excess of a scan that is something else altogether, mirrored or not
+_NORMS = {
     "size": Norm(0, 0.15),
-    "dark": Norm(0, 0.025),
-    "middle": Norm(0, 0.02),
-    "bright": Norm(0, 0.025),
     "in_view": flags.IN_VIEW,
-    "contact": Norm(0, 0.04),
+    **{f"contact_{axis}": Norm(0, 0.04) for axis in "xyz"},
+    "misfit": Norm(-3, 0.2),
+    "mismatch": Norm(-1.5, 0.25),
+    "unevenness": Norm(-2.3, 0.25),
+    "offset": Norm(0, 0.015),
+    "contrast": Norm(np.nan, 0.02),
+    "rank": Norm(np.nan, 0.025),
 }
 _SCAN_NORMS = {
-    "correlation": Norm(0.75, 0.025),
+    "correlation": Norm(0.75, 0.03),
     "explained": Norm(0.6, 0.04),
     "longest": Norm(0.05, 0.04),
     "shortest": Norm(-0.05, 0.04),
     "extent": Norm(0, 0.05),
+    "size": Norm(0, 0.1),
     "mirror_lead": Norm(0.9, 0.01),
 }
 
@@ -41,24 +47,32 @@ class Doubts(NamedTuple):
 
 
 def find_doubts(signs: LabelSigns, scan: ScanSigns, trials: Trials) -> Doubts:
-    own = _excesses(signs, trials.signs, _LABEL_NORMS)
-    whole = _excesses(scan, trials.scan_signs, _SCAN_NORMS)
-    unlike = np.maximum(-whole["correlation"], -whole["explained"])
-    stretched = np.maximum(whole["longest"], -whole["shortest"])
+    def own(name: str, chance: float = _ALONE) -> np.ndarray:
+        return excess(getattr(signs, name), getattr(trials.signs, name), _NORMS[name], chance)
+
+    def whole(name: str, chance: float = _ALONE) -> np.ndarray:
+        return excess(getattr(scan, name), getattr(trials.scan_signs, name), _SCAN_NORMS[name], chance)
+
+    unlike = np.maximum(-whole("correlation"), -whole("explained"))
+    larger = np.median([whole(name, _AGREEING) for name in ("longest", "extent", "size")], axis=0)
+    smaller = -np.median([whole(name, _AGREEING) for name in ("shortest", "extent", "size")], axis=0)
     # A registration cannot follow a spacing that is far off, but then the scan's extent shows it.
-    stretched = np.maximum(stretched, np.minimum(unlike, np.abs(whole["extent"])))
-    mirrored = is_mirrored(scan.mirror_lead.item()) & (whole["mirror_lead"] > 0.5)
-    absent = np.max([*(np.abs(own[name]) for name in ("dark", "middle", "bright")), -own["correlation"]], axis=0)
-    is_out, is_cut = signs.in_view < flags.OUT_BELOW, np.maximum(-own["in_view"], own["contact"]) > 1
+    stretched = np.max([larger, smaller, np.minimum(unlike, np.abs(whole("extent")))], axis=0)
+    mirrored = is_mirrored(scan.mirror_lead.item()) & (whole("mirror_lead", _AGREEING) > 1) & (unlike < _NOTHING_ALIKE)
+    greys = [own(name, _ON_AVERAGE) for name in ("misfit", "mismatch", "unevenness")]
+    greys += [np.abs(own(name, _ON_AVERAGE)) for name in ("offset", "contrast", "rank")]
+    absent, odd_size = np.sqrt(np.mean(np.clip(greys, 0, _MOST_EXCESS) ** 2, axis=0)), np.abs(own("size"))
+    at_edge = np.max([own(f"contact_{axis}") for axis in "xyz"], axis=0)
+    is_out, is_cut = signs.in_view < flags.OUT_BELOW, (at_edge > 1) | (-own("in_view") > 1 - at_edge.clip(max=0))
     findings: list[tuple[str, np.ndarray, np.ndarray | float]] = [
         (flags.OUT_OF_VIEW, is_out, 0),
-        (flags.MIRRORED, mirrored, _KEPT[1][1]),
-        (flags.WRONG_SPACING, stretched > 1, _kept(np.maximum(unlike, 1))),
+        (flags.MIRRORED, mirrored, _KEPT[1][1] ** 2),
+        (flags.WRONG_SPACING, stretched > 1, 1),
         (flags.UNLIKE_ATLASES, unlike > 1, _kept(unlike)),
         (flags.PARTLY_IN_VIEW, is_cut, 1),
         (flags.NOT_FOUND, np.isnan(signs.size), 0),
         (flags.ABSENT, absent > 1, _kept(absent)),
-        (flags.ODD_SIZE, np.abs(own["size"]) > 1, _kept(np.abs(own["size"]))),
+        (flags.ODD_SIZE, odd_size > 1, _kept(odd_size)),
     ]
     holds = [np.broadcast_to(found, is_out.shape) for _, found, _ in findings]
     usually_in_view = np.nan_to_num(quantile_present(trials.signs.in_view, 0.5), nan=1).clip(flags.OUT_BELOW)
@@ -67,12 +81,6 @@ def find_doubts(signs: LabelSigns, scan: ScanSigns, trials: Trials) -> Doubts:
         np.min([np.where(found, kept, 1) for found, (_, _, kept) in zip(holds, findings, strict=True)], axis=0),
         np.where(is_cut, (signs.in_view / usually_in_view).clip(flags.OUT_BELOW, 1), 1),
     )
-
-
-def _excesses(signs: tuple, on_atlases: tuple, norms: dict[str, Norm]) -> dict[str, np.ndarray]:
-    return {
-        name: excess(getattr(signs, name), getattr(on_atlases, name), norm, _CHANCE) for name, norm in norms.items()
-    }
 
 
 def _kept(by: np.ndarray) -> np.ndarray:

@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from regqa.core.box_filter import box_mean
 from regqa.core.overlap import label_sizes, mean_present, quantile_present
 from regqa.fusion.fused import Fused
 from regqa.fusion.vote import Vote
-from regqa.registration.contrast import apply_curve
-from regqa.registration.grey import border_of
+from regqa.quality.scoring import pearson
 
-_GREY_QUANTILES = (0.15, 0.5, 0.85)
+_CORE, _RIM, _NEAR = 0.7, 0.15, 0.02  # of the votes around a voxel
+_MOST_VOXELS = 20_000  # that a statistic is taken from
+_SAME_CONTRAST = 0.8  # the correlation of a curve between greys with a rising line
 
 
 class LabelSigns(NamedTuple):
@@ -22,11 +24,17 @@ class LabelSigns(NamedTuple):
     agreement: np.ndarray  # the mean Dice of the atlases with the result
     correlation: np.ndarray  # of the target's grey with theirs, along the label's edge
     size: np.ndarray  # the logarithm of its volume over theirs
-    dark: np.ndarray  # how much brighter than theirs its darker voxels are,
-    middle: np.ndarray  # and its middling ones,
-    bright: np.ndarray  # and its brighter ones
     in_view: np.ndarray  # the share of theirs that lands inside the scan
-    contact: np.ndarray  # its area on the scan's faces, over that of a cube of its size
+    contact_x: np.ndarray  # its area on the scan's faces across that axis, over a side of a cube of its size
+    contact_y: np.ndarray
+    contact_z: np.ndarray
+    # The rest are of the target's grey where the atlases vote for the label, whatever the result.
+    misfit: np.ndarray  # the logarithm of its mean distance from theirs,
+    mismatch: np.ndarray  # of what its correlation with theirs lacks,
+    unevenness: np.ndarray  # and of its spread
+    offset: np.ndarray  # from theirs, against that of its surroundings
+    contrast: np.ndarray  # with its surroundings; NaN, as is the rank, if the atlases have another kind of contrast
+    rank: np.ndarray  # among all greys on the ballot
 
 
 class ScanSigns(NamedTuple):
@@ -35,23 +43,25 @@ class ScanSigns(NamedTuple):
     longest: np.ndarray  # along any axis, the logarithm of how much longer it is than the atlases: the most,
     shortest: np.ndarray  # and the least
     extent: np.ndarray  # the logarithm of the size of its content
+    size: np.ndarray  # the mean over labels
     mirror_lead: np.ndarray
 
 
 def label_signs(fused: Fused) -> LabelSigns:
     vote, target = fused.vote, fused.vote.ballot.target
-    sizes, at_faces = (label_sizes(each, target.label_count) for each in (fused.labels, border_of(fused.labels)))
+    sizes = label_sizes(fused.labels, target.label_count)
     given, (usual_volume, in_view) = np.where(sizes > 0, sizes, np.nan), np.full((2, target.label_count), np.nan)
     for label, landed in target.landed.items():
         usual_volume[label - 1] = np.median([target.atlases[index].volumes[label] for index in landed])
         in_view[label - 1] = np.median(target.in_view(label))
     overlaps = (vote.overlaps(maps, fused.on_ballot) for maps in (fused.probabilities.maps, vote.counted))
     fits = np.where(sizes > 0, [*overlaps, vote.edge_correlations], np.nan)
-    size, contact = (
-        np.log(given * target.grid.voxel_volume / usual_volume),
-        at_faces / given ** (1 - 1 / target.grid.ndim),
-    )
-    return LabelSigns._make([*fits, size, *_grey_differences(vote).T, in_view, contact])
+    size, side = np.log(given * target.grid.voxel_volume / usual_volume), given ** (1 - 1 / target.grid.ndim)
+    contacts = [
+        label_sizes(fused.labels.take([0, -1], axis), target.label_count) * (length > 1) / side
+        for axis, length in enumerate(target.grid.shape)
+    ]
+    return LabelSigns._make([*fits, size, in_view, *contacts, *_grey_signs(vote).T])
 
 
 def scan_signs(vote: Vote, signs: LabelSigns) -> ScanSigns:
@@ -64,22 +74,38 @@ def scan_signs(vote: Vote, signs: LabelSigns) -> ScanSigns:
         stretch.max(),
         stretch.min(),
         np.log(content.extent[content.axes]).mean(),
+        mean_present(np.where(signs.in_view > 0.5, signs.size, np.nan)),
         target.mirror_lead(),
     )
     return ScanSigns(*np.array(found)[:, None])
 
 
-def _grey_differences(vote: Vote) -> np.ndarray:
-    """For each label, the target's grey in the place that the atlases vote for, less their own in the label."""
+def _grey_signs(vote: Vote) -> np.ndarray:
+    """The plain count of votes gives the place, since the weighted one would steer clear of what does not match."""
     ballot, target = vote.ballot, vote.ballot.target
-    grey, differences = ballot.grey.voxels, np.full((target.label_count, len(_GREY_QUANTILES)), np.nan)
+    radii, signs = ballot.grid.radii, np.full((target.label_count, 6), np.nan)
+    all_greys = np.sort(_some(ballot.grey.voxels.ravel()))
     for label, box in ballot.boxes.items():
-        counted = vote.counted[label]  # the weighted vote would steer clear of what does not match
-        if len(inside := grey[box][counted > counted.max() / 2]):
-            usual = [
-                apply_curve(target.atlases[index].greys[label], target.likenesses[index].curve)
-                for index in target.landed[label]
-            ]
-            found = np.quantile(inside[:: len(inside) // 2000 + 1], _GREY_QUANTILES)
-            differences[label - 1] = found - np.median(np.quantile(usual, _GREY_QUANTILES, axis=1), axis=1)
-    return differences
+        near, far = (box_mean(vote.counted[label], radii(pixels)) for pixels in (1, 3))
+        places = near > _CORE * near.max(), (far > _NEAR) & (near < _RIM), far > _RIM * far.max()
+        core, rim, both = (_some(np.flatnonzero(each)) for each in places)
+        if len(core) and len(rim):
+            grey, look = (np.ascontiguousarray(each[box]) for each in (ballot.grey.voxels, vote.look))
+            middle, difference = np.median(grey.take(core)), grey - look
+            low, high = np.quantile(box_mean(grey, radii(1)).take(core), [0.2, 0.8])
+            signs[label - 1] = (
+                np.log(np.abs(difference.take(core)).mean() + 1e-3),
+                np.log(1.02 - np.nan_to_num(pearson(grey.take(both), look.take(both)))),
+                np.log(high - low + 0.01),
+                np.median(difference.take(core)) - np.median(difference.take(rim)),
+                middle - grey.take(rim).mean(),
+                np.searchsorted(all_greys, middle) / len(all_greys),
+            )
+    curve = np.median([each.curve for each in target.likenesses.values()], axis=0)
+    if not pearson(curve, np.arange(len(curve))) > _SAME_CONTRAST:
+        signs[:, -2:] = np.nan
+    return signs
+
+
+def _some(values: np.ndarray) -> np.ndarray:
+    return values[:: len(values) // _MOST_VOXELS | 1]

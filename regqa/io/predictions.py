@@ -6,23 +6,25 @@ from pathlib import Path
 import numpy as np
 
 from regqa.core.errors import RegqaError
-from regqa.core.image import Grid, Image
+from regqa.core.image import Image
 from regqa.core.messages import log, some_of
-from regqa.io.cohorts import visible_entries
-from regqa.io.files import file_fingerprint
-from regqa.io.images import ImageSource, read_labels, stem
+from regqa.io.decoding import ImageSource
+from regqa.io.drawings import read_drawing
+from regqa.io.files import file_fingerprint, fingerprint, visible_entries
+from regqa.io.image_files import files_of, named_images
+from regqa.io.storage import Storage
 
 _MASK_VALUE = 255
 
 
 def find_predictions(folder: Path, targets: list[str]) -> dict[str, Path]:
-    """The file of each target that has one. Tools leave other files there too."""
+    """The file of each target that has one. nnU-Net leaves its probabilities beside them, as .npz."""
     if not folder.is_dir():
         raise RegqaError(f"{folder}: is not a folder")
     found: dict[str, Path] = {}
     ids = {name.casefold(): name for name in targets}
-    for path in visible_entries(folder):
-        if (name := ids.get((stem(path) or "").casefold())) and found.setdefault(name, path) != path:
+    for stem, path in named_images([each for each in visible_entries(folder) if each.suffix.lower() != ".npz"]):
+        if (name := ids.get(stem.casefold())) and found.setdefault(name, path) != path:
             raise RegqaError(f"{folder}: has two predictions for {name}: {found[name].name} and {path.name}")
     if not found:
         raise RegqaError(f"{folder}: has no prediction that is named after a target, such as {targets[0]}.nii.gz")
@@ -32,12 +34,12 @@ def find_predictions(folder: Path, targets: list[str]) -> dict[str, Path]:
 
 
 def prediction_fingerprint(path: Path) -> str:
-    return file_fingerprint(path)
+    return fingerprint([(file.name, file_fingerprint(file)) for file in files_of(path)])
 
 
-def read_prediction(source: ImageSource, image_grid: Grid, values: np.ndarray, names: Mapping[int, str]) -> Image:
-    """With the `values` of the atlases' labels."""
-    labels = read_labels(source, image_grid)
+def read_prediction(source: ImageSource, scan: Storage, values: np.ndarray, names: Mapping[int, str]) -> Image:
+    """With the `values` of the atlases' labels. Named structures are matched by the labels' `names`."""
+    labels = read_drawing(source, scan, {value: name for value, name in names.items() if name}).labels
     if len(values) == 1 and labels.voxels.max() in (1, _MASK_VALUE) and not (labels.voxels % labels.voxels.max()).any():
         return Image(((labels.voxels > 0) * values[0]).astype(np.int32), labels.grid)  # a mask can mean no other
     return labels

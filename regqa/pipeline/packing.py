@@ -122,7 +122,7 @@ def apply(
         masks = (
             None
             if prediction is None
-            else read_prediction(prediction, scan.image.grid, atlases.values, atlases.label_names)
+            else read_prediction(prediction, scan.storage, atlases.values, atlases.label_names)
         )
         judged = atlases.lessons.segment(_registered(scan, atlases))
         name = (stem(Path(image)) or Path(image).name) if isinstance(image, PathLike) else name_of(image)

@@ -19,7 +19,7 @@ from regqa.core.transform import Transform
 from regqa.execution.workers import Workers
 from regqa.io.cohorts import TEMPLATE
 from regqa.io.files import PathLike, write_text
-from regqa.io.images import read_image, read_labels
+from regqa.io.images import read_labels, read_scan
 from regqa.io.predictions import read_prediction
 from regqa.report.held_out import HeldOutScans
 from regqa.report.scans import Segmented, ShownPrediction, ShownScan, scan_rows
@@ -184,7 +184,7 @@ def _draw(context: tuple[Survey, Layout], task: _Picture) -> str:
 
     survey, layout = context
     scan = survey.cohort.scan(task.id)
-    image = read_image(scan.image)
+    image, storage = read_scan(scan.image)
     try:
         labels = read_labels(layout.segmentations / f"{scan.id}.nii.gz")
     except RegqaError:  # its rows say why
@@ -193,7 +193,7 @@ def _draw(context: tuple[Survey, Layout], task: _Picture) -> str:
         labels = warp_labels(labels, Transform.from_matrix(np.eye(4), image.grid), image.grid)
     maps = [labels.voxels]
     if task.prediction:
-        maps.insert(0, read_prediction(task.prediction, image.grid, survey.labels, survey.cohort.label_names).voxels)
+        maps.insert(0, read_prediction(task.prediction, storage, survey.labels, survey.cohort.label_names).voxels)
     values = np.append(survey.labels, np.setdiff1d(np.concatenate([each[each != 0] for each in maps]), survey.labels))
     order = np.argsort(values)
     numbered = [np.append(0, order + 1)[number_labels(each, values[order])] for each in maps]

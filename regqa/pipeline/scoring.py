@@ -14,7 +14,7 @@ from regqa.core.errors import RegqaError
 from regqa.execution.workers import Failure, Workers
 from regqa.fusion.scorer import Scorer
 from regqa.io.files import PathLike
-from regqa.io.images import read_image
+from regqa.io.images import read_scan
 from regqa.io.predictions import find_predictions, read_prediction
 from regqa.quality.calibration import MIN_ATLASES
 from regqa.study.dice_tables import ALL
@@ -86,8 +86,8 @@ def score(
 
 def _score_one(work: _Scoring, name: str) -> list[ScoreRow]:
     teachers, survey = work.teachers, work.teachers.study.registrations.survey
-    cohort, image = survey.cohort, read_image(survey.cohort.scan(name).image)
-    masks, place = read_prediction(work.files[name], image.grid, survey.labels, cohort.label_names), cohort.places[name]
+    cohort, (image, storage) = survey.cohort, read_scan(survey.cohort.scan(name).image)
+    masks, place = read_prediction(work.files[name], storage, survey.labels, cohort.label_names), cohort.places[name]
     target = teachers.study.target(place, cohort.atlases, image)
     if not target.atlases:
         raise RegqaError(f"{work.files[name]}: cannot be scored, since no atlas is registered onto {name}")

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from regqa.core.image import Image, apply_matrix
 from regqa.core.resample import sample_intensities, sample_labels, within
-from regqa.core.transform import in_lanes, reindex
+from regqa.core.transform import reindex
 from regqa.registration.contrast import apply_curve, grey_curve, paired_greys
 from regqa.registration.pyramid import GREY_LEVELS
 
@@ -37,14 +36,6 @@ class Atlas:
             sample_points[label] = apply_matrix(labels.grid.affine, indices)
             volumes[label] = len(voxels) * labels.grid.voxel_volume
         return cls(Image(np.rint(grey.voxels * GREY_LEVELS) / GREY_LEVELS, grey.grid), labels, sample_points, volumes)
-
-    @cached_property
-    def greys(self) -> dict[int, np.ndarray]:
-        """At each label's sample points."""
-        return {
-            label: sample_intensities(self.grey.voxels, in_lanes(self.grey.grid.inverse, points))
-            for label, points in self.sample_points.items()
-        }
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,7 +23,7 @@ def excess(values: np.ndarray, on_atlases: np.ndarray, norm: Norm, chance: float
     """How far values lie above what is usual, or below, in units of the distance that is passed by that `chance`.
 
     `on_atlases` has a row for each atlas and a column for each label, with NaN where there is no value. A value that
-    is NaN is taken as usual. Many labels share the chance out, or hardly a scan would go without a flag.
+    is NaN is taken as usual. With many labels the chance is less, or hardly a scan would go without a flag.
     """
     from scipy.special import stdtrit  # slow to import
 
@@ -31,7 +31,7 @@ def excess(values: np.ndarray, on_atlases: np.ndarray, norm: Norm, chance: float
     freedom = (np.isfinite(on_atlases).sum(axis=0) - 1).clip(0)
     sd = np.nan_to_num(_pooled_sd(on_atlases - usual, freedom), nan=2 * norm.least_sd).clip(norm.least_sd)
     return np.nan_to_num(
-        (values - usual) / (sd * stdtrit(freedom + _BORROWED, 1 - chance / max(1, len(usual) / _MANY_LABELS)))
+        (values - usual) / (sd * stdtrit(freedom + _BORROWED, 1 - chance / max(1, len(usual) / _MANY_LABELS) ** 0.5))
     )
 
 

@@ -87,7 +87,12 @@ def test_a_part_is_resized_as_its_copy_would_be():
     np.testing.assert_allclose(part.voxels, resize(Image(np.sqrt(copy.voxels), copy.grid), grid).voxels, atol=1e-6)
 
 
-def test_a_halved_transform_agrees_at_its_nodes():
-    transform = random_transform(np.random.default_rng(0), Grid((40, 48, 56), np.eye(4)))
-    nodes = transform.halved().control.points()
-    np.testing.assert_allclose(transform.halved().map_points(nodes), transform.map_points(nodes), atol=1e-3)
+def test_a_transform_with_fewer_nodes_agrees_at_them():
+    control = Grid((94, 96, 92), np.eye(4))
+    field = np.zeros((*control.shape, 4), np.float32)
+    field[..., :3] = 2 * np.sin(control.points()[..., ::-1] / 9)
+    transform = Transform(np.diag([1.1, 0.9, 1, 1]), control, field)
+    for fewer in (transform.smoothed(), transform.sketched()):
+        nodes = fewer.control.points()
+        assert fewer.control.size < control.size / 7
+        np.testing.assert_allclose(fewer.map_points(nodes), transform.map_points(nodes), atol=0.03)

@@ -61,7 +61,7 @@ def test_it_opens_with_the_worst_scan_and_its_contours(shown):
         return bytes.filter((red, at) => at % 4 == 0 && Math.abs(red - bytes[at + 2]) > 80).length;
     }"""
     assert all(image.evaluate(coloured) > 200 for image in page.locator("#check article img").all()[1:])
-    assert page.locator("#trust circle").count() == 20
+    assert [page.locator(f"{plot} circle").count() for plot in ("#fused", "#single")] == [10, 20]
     assert sorted(page.locator("#next tbody th").all_inner_texts()) == ["s5", "s6", "s7"]
     estimates = [
         f"{float(row['dice']):.3f}"
@@ -75,7 +75,7 @@ def test_tables_sort_both_ways(shown):
     page = shown[0]
     for descending in (False, True):
         page.get_by_role("button", name="Volume (mL)").click()
-        volumes = [float(text) for text in page.locator("#all tbody td:nth-child(5)").all_inner_texts()]
+        volumes = [float(text) for text in page.locator("#all tbody td:nth-child(6)").all_inner_texts()]
         assert volumes == sorted(volumes, reverse=descending)
         assert len(set(volumes)) == 4
 

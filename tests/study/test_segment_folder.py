@@ -72,7 +72,7 @@ def test_an_edit_that_cannot_be_read_stays_too_and_has_no_volume(study, form):
 
 
 def test_edits_during_a_run_and_to_the_file_beside_stay(study, monkeypatch):
-    folder, edit = study / "out/segmentations", (study / "truth/s6.nii.gz").read_bytes()
+    folder, edit = study / "out/segmentations", (study / "truth/s0.nii.gz").read_bytes()
 
     def edit_and_write(*arguments):
         for name in ("s5", "s7"):  # one is done by the last call, and one not yet begun by the first
@@ -99,7 +99,11 @@ def test_estimates_cut_down_to_one_target_leave_the_others_alone(study):
     before, rows = contents(study / "out/segmentations"), rows_on(study, "s5")
     regqa(*segment(study, "--fusion", "best", dice="one.csv"))
     after = contents(study / "out/segmentations")
-    assert sorted(name for name in before if before[name] != after[name]) == ["s6.nii.gz", "volumes.csv"]
+    assert sorted(name for name in before if before[name] != after[name]) == [
+        "held-out.csv",
+        "s6.nii.gz",
+        "volumes.csv",
+    ]
     assert rows_on(study, "s5") == rows
 
 
