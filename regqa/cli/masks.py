@@ -41,6 +41,7 @@ def pack(**settings: Any) -> None:
 @options.path_argument("pack")
 @options.path_argument("image")
 @options.output("The label map.")
+@options.formats
 @options.path_option("--table", "Also write the volumes, estimates and flags, with the columns of volumes.csv.")
 @options.path_option("--prediction", "Also score another tool's mask of this scan.")
 @options.path_option("--mask", "Only the scan's voxels inside this mask count in registration.")

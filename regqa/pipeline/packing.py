@@ -19,10 +19,12 @@ from regqa.execution.workers import Workers
 from regqa.io.files import PathLike, protect_inputs
 from regqa.io.images import ImageSource, check_image_output, image_like, name_of, save_image, stem
 from regqa.io.inputs import InputScan, check_same_dimension
+from regqa.io.legends import Legend
 from regqa.io.pairs import as_stored
 from regqa.io.predictions import read_prediction
 from regqa.io.tables import write_table
 from regqa.organs.forest_files import ForestFile, read_forest
+from regqa.pipeline.exporting import check_export, export_beside
 from regqa.quality.calibration import MIN_ATLASES
 from regqa.quality.target import Target
 from regqa.registration.deformable import fit_finely
@@ -92,6 +94,7 @@ def pack(
         teachers.lessons[0],
         scorer,
         read_forest(forest) if forest else None,
+        listing.label_colours,
     ).write(output)
     log.warning(
         "%s holds the pictures and labels of %d atlases, so share it as you would those scans",
@@ -109,6 +112,7 @@ def apply(
     prediction: ImageSource | None = None,
     mask: ImageSource | None = None,
     jobs: int | None = None,
+    formats: Collection[str] = (),
 ) -> Segmentation:
     """Segment one scan as a cohort's run would, and score another tool's `prediction`. Nothing is written unless asked.
 
@@ -116,6 +120,7 @@ def apply(
     """
     protect_inputs([output, table], [pack, image, prediction, mask])
     check_image_output(output)
+    check_export(image, output, formats, [table, prediction, mask])
     with threads(allowed_jobs(jobs)), threadpool_limits(1):
         scan, atlases = InputScan.read(image, mask), pack if isinstance(pack, Pack) else Pack.load(pack)
         check_same_dimension(atlases.name, atlases.atlases[0].grey.grid, scan.name, scan.image.grid)
@@ -130,6 +135,8 @@ def apply(
     labels = image_like(image, scan.storage, restore_labels(judged.fused.labels, atlases.values)[None], scan.storage)
     if output:
         save_image(output, labels)
+        legend = Legend(atlases.label_names, atlases.label_colours).completed(atlases.values.tolist())
+        export_beside(Path(output), image, scan.storage, legend, formats, [prediction, mask])
     written = checksum(Path(output)) if output else ""
     rows = [
         row._replace(name=atlases.label_name(row.label), fingerprint=atlases.fingerprint, checksum=written)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,8 @@ from regqa.registration.pyramid import GREY_LEVELS
 from regqa.study.lesson_files import Arrays, lesson_arrays, lessons_from, scorer_arrays, scorer_from
 from regqa.study.scan_cache import image_from, prepared_arrays, prepared_from
 
+_COLOUR = re.compile("(#[0-9a-f]{6})?")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Pack:
@@ -34,6 +37,7 @@ class Pack:
     lessons: Lessons
     scorer: Scorer | None
     forest: Forest | None  # if the study has its own
+    label_colours: dict[int, str]  # as the atlases have them
 
     def __repr__(self) -> str:
         return f"<Pack: {len(self.atlases)} atlases from {self.name}>"
@@ -55,6 +59,7 @@ class Pack:
             fingerprint=self.fingerprint,
             labels=self.values,
             names=names,
+            colours=np.array([self.label_colours.get(value, "") for value in self.values.tolist()]),
             atlases=len(self.atlases),
             **arrays,
         )
@@ -82,8 +87,10 @@ class Pack:
                 lessons,
                 scorer_from(scorer) if scorer else None,
                 forest_from(forest) if forest else None,
+                dict(zip(values.tolist(), arrays["colours"].astype(str).tolist(), strict=True)),
             )
             require(not pack.scorer or pack.scorer.of_truths.shape[2] == len(values), "its scorer is malformed")
+            require(all(map(_COLOUR.fullmatch, pack.label_colours.values())), "its colours are malformed")
             return pack
 
 

@@ -55,7 +55,8 @@ def score_rows(
 
 
 def score_fingerprint(registrations: CohortPairs, prediction: Path) -> str:
-    return short_fingerprint(LESSONS_VERSION, registrations.fingerprint, prediction_fingerprint(prediction))
+    names = sorted(registrations.survey.cohort.label_names.items())  # named structures are matched by them
+    return short_fingerprint(LESSONS_VERSION, registrations.fingerprint, names, prediction_fingerprint(prediction))
 
 
 def write_score_rows(path: PathLike, rows: list[ScoreRow]) -> None:

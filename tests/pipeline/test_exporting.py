@@ -1,10 +1,12 @@
 import json
+import shutil
 
 import numpy as np
 import pydicom
 
 from regqa.io import extras
-from regqa.io.images import read_labels, read_storage
+from regqa.io.images import read_labels, read_storage, write_image
+from regqa.io.predictions import find_predictions
 from tests import dicoms
 from tests.commands import contents, refusal, regqa, rows_of
 from tests.phantoms import make_head, save, voxels_of
@@ -97,3 +99,30 @@ def test_a_templates_masks_are_carried_and_exported_by_name(slices):
     assert_same_labels(slices / "out/segmentations/s4", slices / "images/s4.nii.gz", [".seg.nrrd"])
     assert b"Segment1_Name:=dark" in (slices / "out/segmentations/s4.seg.nrrd").read_bytes()
     assert {row["label"]: row["name"] for row in rows_of(slices / "out/regions.csv")} == NAMES
+
+
+def test_apply_writes_beside_its_output_and_scores_named_predictions(study):
+    scan, output = as_dicom(study, "s5"), study / "new/labels.nii.gz"
+    (study / "dataset.json").write_text(json.dumps({"labels": NAMES}))
+    regqa("pack", study, study / "out/pairs", "-o", study / "pack.npz", "--jobs", 1)
+    apply = "apply", study / "pack.npz", "-o", output, "--jobs", 1
+    assert "is not DICOM" in refusal(*apply, study / "images/s6.nii.gz", *EVERY)[0]
+    assert not output.exists()
+    regqa(*apply, scan, *EVERY)
+    assert_same_labels(study / "new/labels", scan)
+    (study / "new/labels.npz").touch()
+    assert find_predictions(study / "new", ["labels"]) == {"labels": output}
+
+    plain = shutil.copy(output, study / "plain.nii.gz")
+    for value, name in {**NAMES, "0": "a_background"}.items():
+        mask = read_labels(plain).voxels == int(value)
+        write_image(study / f"theirs/s5/{name.upper()}.nii", mask.astype(np.uint8), read_storage(scan))
+    sources = plain, find_predictions(study / "theirs", ["s5"])["s5"], study / "new/labels.rtstruct.dcm"
+    scores = [regqa("--quiet", *apply, scan, "--prediction", source) for source in sources[::-1]]
+    assert "prediction, dark: Dice" in scores[0]
+    assert len(set(scores)) == 1
+    assert sorted(path.name for path in output.parent.glob("labels*")) == [
+        "labels.nii.gz",
+        "labels.npz",
+        sources[2].name,
+    ]
