@@ -16,7 +16,7 @@ import click
 from regqa import __version__
 from regqa.cli import cohorts, masks, quality, scans, transforms
 from regqa.core.errors import RegqaError
-from regqa.execution.process import ONE_THREAD, collect_garbage_seldom
+from regqa.execution.process import ONE_THREAD, collect_garbage_seldom, spare_nibabel_pydicom
 
 
 class _Commands(click.Group):
@@ -93,5 +93,6 @@ def main() -> None:
     os.environ.update(ONE_THREAD)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a time limit gets the same clean stop as Ctrl-C
     collect_garbage_seldom()
+    spare_nibabel_pydicom()
     atexit.register(gc.freeze)  # spares Python a last search for garbage
     cli(prog_name="regqa")

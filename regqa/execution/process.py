@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 
 from regqa.core.choices import whole_number
 
@@ -26,6 +27,19 @@ def allowed_jobs(requested: int | None = None) -> int:
     granted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE")
     allowed = min(loky.cpu_count(), int(granted)) if granted else loky.cpu_count()
     return allowed if requested is None else min(whole_number("jobs", requested), allowed)
+
+
+class _PydicomOnlyOnRequest:
+    """nibabel imports pydicom if it can, for a header extension that regqa never reads. That slows every start."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pydicom" and "nibabel.nifti1" in sys.modules and not hasattr(sys.modules["nibabel"], "nifti1"):
+            raise ModuleNotFoundError(name)
+
+
+def spare_nibabel_pydicom() -> None:
+    """For a process of regqa's own."""
+    sys.meta_path.insert(0, _PydicomOnlyOnRequest())
 
 
 def collect_garbage_seldom() -> None:

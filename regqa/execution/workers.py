@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from regqa.core.errors import RegqaError, WriteError
 from regqa.core.messages import first_line
-from regqa.execution.process import ONE_THREAD, allowed_jobs, collect_garbage_seldom
+from regqa.execution.process import ONE_THREAD, allowed_jobs, collect_garbage_seldom, spare_nibabel_pydicom
 from regqa.execution.progress import progress
 
 Context = TypeVar("Context")
@@ -157,6 +157,7 @@ def _follow_parent(parent: int) -> None:
         os._exit(1)
 
     collect_garbage_seldom()
+    spare_nibabel_pydicom()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
 

@@ -1,6 +1,8 @@
 import gzip
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import nibabel as nib
@@ -17,7 +19,7 @@ from regqa.io.images import read_image, read_scan, read_storage, read_stored
 from regqa.io.itk_images import affine_of
 from tests import dicoms
 from tests.dicoms import AXIAL, EVEN, OBLIQUE, plane_at, worst_miss, write_file, write_multi_frame, write_series
-from tests.phantoms import rotation
+from tests.phantoms import rotation, save
 
 TILTED = AXIAL + np.outer([0, 0.3, 0, 0], [0, 0, 1, 0])
 UNEVEN = {
@@ -134,6 +136,16 @@ def test_a_scanners_enhanced_file_and_a_mosaic_agree_with_other_readers(tmp_path
     mosaic = wrapper_from_file(path)
     assert np.array_equal(storage.to_stored(inside), mosaic.get_data().swapaxes(0, 1))
     np.testing.assert_allclose(storage.affine * [[-1], [-1], [1], [1]], mosaic.affine[:, [1, 0, 2, 3]], atol=1e-3)
+
+
+def test_the_command_loads_pydicom_only_for_dicom(tmp_path):
+    save(tmp_path / "a.nii", plane_at(0))
+    write_series(tmp_path / "ct")
+    for name in ("a.nii", "ct"):
+        command = [sys.executable, "-X", "importtime", "-m", "regqa", "crop", tmp_path / name, "-o", tmp_path / "out"]
+        printed = subprocess.run(command, capture_output=True, text=True).stderr
+        assert "no organs can be placed" in printed
+        assert ("pydicom.dataset" in printed) == (name == "ct")
 
 
 def test_a_radiograph_is_one_2d_image(tmp_path):
