@@ -13,7 +13,7 @@ from regqa.fusion.probabilities import Probabilities
 from regqa.fusion.vote import Vote
 
 _EXAMPLES, _MOST_EXAMPLES = 65_000, 250_000  # from all atlases: times the root of the number of labels, and at most
-_HIDDEN = 20
+_HIDDEN, _STEPS, _PENALTY = 20, 1000, 1e-3
 _AT_ONCE = 16_384  # voxels, whose features then stay in the processor's cache
 _FEWEST_EXAMPLES = 200  # of either answer
 
@@ -36,7 +36,7 @@ def examples_from(vote: Vote, truth: np.ndarray, trials: int) -> Examples:
 def fit_correction(examples: Examples, label_count: int, seed: int) -> Committee | None:
     if np.bincount(examples.answers, minlength=2).min() < _FEWEST_EXAMPLES:
         return None
-    return fit_member(examples, _HIDDEN, min(label_count, IDENTITIES), seed)
+    return fit_member(examples, _HIDDEN, min(label_count, IDENTITIES), seed, _STEPS, _PENALTY)
 
 
 def mistakes(member: Committee, examples: Examples) -> np.ndarray:

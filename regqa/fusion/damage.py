@@ -12,15 +12,14 @@ def damaged(mask: np.ndarray, grid: Grid, rng: np.random.Generator) -> np.ndarra
     if not mask.any():
         return mask
     girth = (np.count_nonzero(mask) * grid.voxel_volume) ** (1 / grid.ndim)
-    spoil = (_misdrawn, _misdrawn, _shifted, _cut, _swollen)[rng.integers(5)]
+    spoil = (_misdrawn, _misdrawn, _shifted, _cut, _swollen, _pitted)[rng.integers(6)]
     return spoil(mask, grid, girth, rng.random() ** 1.5, rng)
 
 
 def _misdrawn(mask: np.ndarray, grid: Grid, girth: float, strength: float, rng: np.random.Generator) -> np.ndarray:
     """Its edge wanders, and lies too far in or out."""
     blurred = box_mean(mask.astype(np.float32), grid.radii(1 + int(strength * girth / grid.pixel / 4)))
-    knots = grid.resized(np.minimum(grid.shape, np.ceil(grid.extent / girth * rng.uniform(1, 5)) + 1))
-    noise = resize(Image(rng.standard_normal(knots.shape, np.float32), knots), grid).voxels
+    noise = _noise(grid, girth / rng.uniform(1, 5), rng)
     return blurred > (0.5 + rng.uniform(-0.5, 0.5) * strength**0.5 + noise * rng.uniform(0, 0.6)).clip(0.02, 0.98)
 
 
@@ -39,6 +38,15 @@ def _swollen(mask: np.ndarray, grid: Grid, girth: float, strength: float, rng: n
     centre = np.unravel_index(rng.choice(np.flatnonzero(mask)), mask.shape) * grid.spacing
     distances = sum(np.square(along - np.float32(at)) for along, at in zip(_axes(grid), centre, strict=True))
     return mask | (distances < (girth * (0.3 + 0.7 * strength)) ** 2)
+
+
+def _pitted(mask: np.ndarray, grid: Grid, girth: float, strength: float, rng: np.random.Generator) -> np.ndarray:
+    return mask & (_noise(grid, girth / rng.uniform(2, 12), rng) < 1.2 - 1.5 * strength)
+
+
+def _noise(grid: Grid, width: float, rng: np.random.Generator) -> np.ndarray:
+    knots = grid.resized(np.minimum(grid.shape, np.ceil(grid.extent / width) + 1))
+    return resize(Image(rng.standard_normal(knots.shape, np.float32), knots), grid).voxels
 
 
 def _direction(grid: Grid, rng: np.random.Generator) -> np.ndarray:

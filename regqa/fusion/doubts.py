@@ -12,17 +12,18 @@ from regqa.quality.spread import Norm, excess
 from regqa.quality.verdicts import is_mirrored
 
 # The chance that one sign of a sound label is taken for unusual: alone, and where several signs must agree.
-_ALONE, _AGREEING, _ON_AVERAGE = 0.002, 0.012, 0.028
-_KEPT = (1, 1.3, 2), (1, 0.5, 0)  # of the estimate, by the excess
-_MOST_EXCESS = 3  # that one of several signs counts with
+_ALONE, _AGREEING, _ON_AVERAGE = 0.002, 0.012, 0.033
+_KEPT = (1, 1.3, 1.8), (1, 0.5, 0)  # of the estimate, by the excess
+_MOST_EXCESS = 2.2  # that one of several signs counts with
+_LEAST_UNSEEN = 0.3  # of excess; a structure may touch the edge and yet be whole
 _NOTHING_ALIKE = 2.5  # the excess of a scan that is something else altogether, mirrored or not
 _NORMS = {
     "size": Norm(0, 0.15),
     "in_view": flags.IN_VIEW,
     **{f"contact_{axis}": Norm(0, 0.04) for axis in "xyz"},
-    "misfit": Norm(-3, 0.2),
+    "misfit": Norm(0, 0.2),
     "mismatch": Norm(-1.5, 0.25),
-    "unevenness": Norm(-2.3, 0.25),
+    "unevenness": Norm(0.3, 0.25),
     "offset": Norm(0, 0.015),
     "contrast": Norm(np.nan, 0.02),
     "rank": Norm(np.nan, 0.025),
@@ -63,7 +64,8 @@ def find_doubts(signs: LabelSigns, scan: ScanSigns, trials: Trials) -> Doubts:
     greys += [np.abs(own(name, _ON_AVERAGE)) for name in ("offset", "contrast", "rank")]
     absent, odd_size = np.sqrt(np.mean(np.clip(greys, 0, _MOST_EXCESS) ** 2, axis=0)), np.abs(own("size"))
     at_edge = np.max([own(f"contact_{axis}") for axis in "xyz"], axis=0)
-    is_out, is_cut = signs.in_view < flags.OUT_BELOW, (at_edge > 1) | (-own("in_view") > 1 - at_edge.clip(max=0))
+    unseen = -own("in_view")
+    is_out, is_cut = signs.in_view < flags.OUT_BELOW, (unseen > _LEAST_UNSEEN) & (unseen + at_edge.clip(0) > 2)
     findings: list[tuple[str, np.ndarray, np.ndarray | float]] = [
         (flags.OUT_OF_VIEW, is_out, 0),
         (flags.MIRRORED, mirrored, _KEPT[1][1] ** 2),

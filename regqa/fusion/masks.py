@@ -11,6 +11,7 @@ from regqa.core.box_filter import box_mean
 from regqa.fusion.fused import Fused
 
 _PLAUSIBLE = 0.01  # of the votes within two pixels
+_FAR = 0.6  # in logarithms; a network is not to be trusted beyond what it has often seen
 
 
 class MaskSigns(NamedTuple):
@@ -51,7 +52,7 @@ class MaskMeter:
             1 - self._sure[mask].sum() / (self._sure.sum() + 1e-6),
             np.clip(np.log((size + 1) / (fused_size + 1)), -2, 2),
         ]
-        return MaskSigns._make([*found, *np.log(self._looks(mask) / self._of_fused).clip(-1.5, 1.5)])
+        return MaskSigns._make([*found, *np.log(self._looks(mask) / self._of_fused).clip(-_FAR, _FAR)])
 
     def _soft_overlap(self, mask: np.ndarray, size: float) -> float:
         return 2 * self.probability[mask].sum() / max(self.probability.sum() + size, 1)

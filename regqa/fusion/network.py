@@ -11,7 +11,7 @@ import numpy as np
 
 MEMBERS = 3  # of a committee; each is fitted without a third of the atlases, on which it can then be tried
 IDENTITIES = 256  # labels that a network tells apart; further ones share
-_LEAST_STEPS, _LEAST_EPOCHS = 1000, 4
+_LEAST_EPOCHS = 4
 _BATCH = 256
 _RATE = 3e-3
 
@@ -53,7 +53,7 @@ class Committee(NamedTuple):
         return (self.output_weights[:, None] @ hidden)[:, 0] + self.output_biases[:, None]
 
 
-def fit_member(examples: Examples, hidden: int, identities: int, seed: int, penalty: float = 1e-3) -> Committee:
+def fit_member(examples: Examples, hidden: int, identities: int, seed: int, steps: int, penalty: float) -> Committee:
     """A classifier if the answers are true or false. It is stopped early, as it would go on to learn its few scans."""
     from sklearn.exceptions import ConvergenceWarning  # scikit-learn is slow to import
     from sklearn.neural_network import MLPClassifier, MLPRegressor
@@ -63,7 +63,7 @@ def fit_member(examples: Examples, hidden: int, identities: int, seed: int, pena
     inputs = np.zeros((count, len(features) + identities), np.float32)
     inputs[:, : len(features)] = (features.T - mean) / sd
     inputs[np.arange(count), len(features) + examples.labels % identities] = 1
-    epochs = max(_LEAST_EPOCHS, math.ceil(_LEAST_STEPS / math.ceil(count / _BATCH)))
+    epochs = max(_LEAST_EPOCHS, math.ceil(steps / math.ceil(count / _BATCH)))
     is_classifier = examples.answers.dtype == bool
     scale = 1 if is_classifier else examples.answers.std() + np.float32(1e-3)
     answers = examples.answers if is_classifier else examples.answers / scale

@@ -17,7 +17,7 @@ from regqa.quality.spread import COVERAGE
 
 _FEWEST_MASKS, _MOST_MASKS, _VOXELS = 800, 3000, 400_000_000  # on all atlases together
 _CARRIED = 3  # other atlases, whose labels stand for those of a registration tool
-_HIDDEN, _PENALTY, _LABELS_TOLD_APART = 24, 0.03, 16
+_HIDDEN, _STEPS, _PENALTY, _LABELS_TOLD_APART = 32, 2000, 0.1, 16
 
 
 class Practice(NamedTuple):
@@ -39,7 +39,9 @@ class Scorer(NamedTuple):
         for member in range(MEMBERS):
             seen = Examples.joined([each.examples for turn, each in enumerate(practice) if turn % MEMBERS != member])
             members.append(
-                fit_member(seen, _HIDDEN, label_count if label_count <= _LABELS_TOLD_APART else 1, member, _PENALTY)
+                fit_member(
+                    seen, _HIDDEN, label_count if label_count <= _LABELS_TOLD_APART else 1, member, _STEPS, _PENALTY
+                )
             )
             features, labels, answers = Examples.joined([each.examples for each in practice[member::MEMBERS]])
             dice = _dice(members[-1], features, labels)
@@ -74,7 +76,7 @@ def practise(fused: Fused, truth: np.ndarray, is_sound: np.ndarray, trials: int,
                 meter.probability > rng.uniform(0.3, 0.7),
                 carried[rng.integers(len(carried))][meter.box] == label,
             )[source]
-            for _ in range(rng.choice(3, p=[0.55, 0.35, 0.1] if source else [0.15, 0.65, 0.2])):
+            for _ in range(rng.choice(3, p=[0.55, 0.35, 0.1] if source else [0.2, 0.62, 0.18])):
                 mask = damaged(mask, grid, rng)
             right = 0 if source else unseen
             elsewhere = right + (rng.random() < 0.1) * rng.exponential(0.5) * sizes[label - 1]
@@ -86,7 +88,10 @@ def practise(fused: Fused, truth: np.ndarray, is_sound: np.ndarray, trials: int,
 
 
 def _dice(committee: Committee, features: np.ndarray, labels: np.ndarray | int) -> np.ndarray:
-    return (features[0] + committee.outputs(features, labels).mean(axis=0)).clip(0, 1)
+    """A mask that misses the probabilities cannot be good, the less so the surer they are."""
+    signs = MaskSigns._make(features)
+    most = np.minimum(signs.soft_overlap / np.maximum(signs.expected, 0.1) ** 3, 1)
+    return (signs.soft_overlap + committee.outputs(features, labels).mean(axis=0)).clip(0, most)
 
 
 def _error_scale(dice: np.ndarray) -> np.ndarray:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from regqa.core.image import Image, apply_matrix
+from regqa.core.image import IDENTITY, Grid, Image
 from regqa.core.overlap import dice_between, label_sizes
-from regqa.core.resample import sample_labels
-from regqa.core.transform import in_lanes
+from regqa.core.resample import warp_labels
+from regqa.core.transform import Transform
 from regqa.fusion.lessons import Judged
 from regqa.fusion.masks import MaskMeter, MaskSigns
 from regqa.fusion.scorer import Scorer
@@ -67,30 +67,31 @@ def score_masks(masks: np.ndarray, judged: Judged, scorer: Scorer | None, names:
 def _measure(masks: np.ndarray, judged: Judged, scorer: Scorer | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each label its Dice and interval, its signs without its stray islands, and whether it has any."""
     ballot, count = judged.fused.vote.ballot, len(judged.flags)
-    on_ballot, grid = ballot.sample(masks), ballot.target.grid
+    grid, to_ballot = ballot.target.grid, ballot.target.grid.voxel_volume / ballot.grid.voxel_volume
     numbers, signs = np.full((count, 3), np.nan), np.full((len(MaskSigns._fields), count), np.nan)
     has_islands = np.zeros(count, bool)
     for label, around in enumerate(ndimage.find_objects(masks, count), 1):
         if around and label in ballot.boxes:
             meter, whole = MaskMeter(judged.fused, label), masks[around] == label
-            mask, size = on_ballot[meter.box] == label, np.count_nonzero(whole)
-            elsewhere = max(size * grid.voxel_volume / ballot.grid.voxel_volume - np.count_nonzero(mask), 0)
-            found = meter.signs(mask, elsewhere)
-            numbers[label - 1] = scorer.estimate(found, label) if scorer else [found.soft_overlap, np.nan, np.nan]
-            plausible = Image(meter.plausible.astype(np.int32), ballot.grid.cropped(meter.box))
-            stray = _stray_voxels(Image(whole, grid.cropped(around)), plausible)
+            own, box = grid.cropped(around), ballot.grid.cropped(meter.box)
+            kept = _without_strays(whole, _moved(meter.plausible, box, own))
+            mask, size, stray = _moved(kept, own, box), np.count_nonzero(kept), np.count_nonzero(whole & ~kept)
+            signs[:, label - 1] = found = meter.signs(mask, max(size * to_ballot - np.count_nonzero(mask), 0))
+            estimate = scorer.estimate(found, label) if scorer else np.array([found.soft_overlap, np.nan, np.nan])
+            both = size + judged.volume[label - 1] if judged.volume[label - 1] > 0 else size
+            numbers[label - 1] = estimate * both / (both + stray)  # the islands add to its size and overlap nothing
             has_islands[label - 1] = stray >= max(_LEAST_STRAY * size, _FEWEST_STRAY)
-            signs[:, label - 1] = found._replace(beyond=found.beyond - stray / size)
     return numbers, signs, has_islands
 
 
-def _stray_voxels(mask: Image, plausible: Image) -> int:
-    """Those of the pieces, other than the largest, that lie mostly where no atlas comes near."""
-    pieces, count = ndimage.label(mask.voxels, np.ones((3, 3, 3)))
-    if count < 2:
-        return 0
-    points = apply_matrix(mask.grid.affine, np.argwhere(mask.voxels))
-    is_near = sample_labels(plausible.voxels, in_lanes(plausible.grid.inverse, points)[None, None]).ravel()
-    sizes, near = (np.bincount(pieces[mask.voxels], weights) for weights in (None, is_near))
-    sizes[sizes.argmax()] = 0
-    return int(sizes[2 * near < sizes].sum())
+def _moved(mask: np.ndarray, start: Grid, end: Grid) -> np.ndarray:
+    return warp_labels(Image(mask.astype(np.int32), start), Transform.from_matrix(IDENTITY, end), end).voxels > 0
+
+
+def _without_strays(mask: np.ndarray, plausible: np.ndarray) -> np.ndarray:
+    """Its main piece, and those that lie mostly where some atlas comes near."""
+    pieces, _ = ndimage.label(mask, np.ones((3, 3, 3)))
+    sizes, near = (np.bincount(pieces[mask], weights) for weights in (None, plausible[mask]))
+    is_kept = 2 * near > sizes
+    is_kept[(near if near.any() else sizes).argmax()] = True
+    return is_kept[pieces]

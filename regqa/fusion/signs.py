@@ -29,9 +29,9 @@ class LabelSigns(NamedTuple):
     contact_y: np.ndarray
     contact_z: np.ndarray
     # The rest are of the target's grey where the atlases vote for the label, whatever the result.
-    misfit: np.ndarray  # the logarithm of its mean distance from theirs,
-    mismatch: np.ndarray  # of what its correlation with theirs lacks,
-    unevenness: np.ndarray  # and of its spread
+    misfit: np.ndarray  # the logarithm of its mean distance from theirs, against that distance outside the label
+    unevenness: np.ndarray  # the same of its spread
+    mismatch: np.ndarray  # the logarithm of what its correlation with theirs lacks
     offset: np.ndarray  # from theirs, against that of its surroundings
     contrast: np.ndarray  # with its surroundings; NaN, as is the rank, if the atlases have another kind of contrast
     rank: np.ndarray  # among all greys on the ballot
@@ -87,16 +87,17 @@ def _grey_signs(vote: Vote) -> np.ndarray:
     all_greys = np.sort(_some(ballot.grey.voxels.ravel()))
     for label, box in ballot.boxes.items():
         near, far = (box_mean(vote.counted[label], radii(pixels)) for pixels in (1, 3))
-        places = near > _CORE * near.max(), (far > _NEAR) & (near < _RIM), far > _RIM * far.max()
-        core, rim, both = (_some(np.flatnonzero(each)) for each in places)
+        places = near > _CORE * near.max(), (far > _NEAR) & (near < _RIM), far > _RIM * far.max(), near < _RIM
+        core, rim, both, outside = (_some(np.flatnonzero(each)) for each in places)
         if len(core) and len(rim):
             grey, look = (np.ascontiguousarray(each[box]) for each in (ballot.grey.voxels, vote.look))
             middle, difference = np.median(grey.take(core)), grey - look
             low, high = np.quantile(box_mean(grey, radii(1)).take(core), [0.2, 0.8])
+            misfit, usual_misfit = (np.abs(difference.take(each)).mean() + 1e-3 for each in (core, outside))
             signs[label - 1] = (
-                np.log(np.abs(difference.take(core)).mean() + 1e-3),
+                np.log(misfit / usual_misfit),
+                np.log((high - low + 0.01) / usual_misfit),
                 np.log(1.02 - np.nan_to_num(pearson(grey.take(both), look.take(both)))),
-                np.log(high - low + 0.01),
                 np.median(difference.take(core)) - np.median(difference.take(rim)),
                 middle - grey.take(rim).mean(),
                 np.searchsorted(all_greys, middle) / len(all_greys),

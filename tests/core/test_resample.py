@@ -6,6 +6,7 @@ from regqa.core.box_filter import box_mean
 from regqa.core.image import Grid, Image, apply_matrix, bounding_region, scale_and_shift
 from regqa.core.overlap import dice, number_labels
 from regqa.core.resample import resize, resize_part, warp_image, warp_labels
+from regqa.core.transform import Transform
 from tests.phantoms import random_transform, rotation, smooth_noise
 
 GRIDS = [
