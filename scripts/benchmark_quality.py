@@ -1,9 +1,10 @@
 """Judge the Dice estimates and the fused segmentations on a labelled cohort, pooled over random choices of atlases.
 
 Each split goes through the real stages with its targets' labels withheld. STAPLE and ANTs' joint label fusion get
-the same registrations. With --partners, the splits are repeated with fewer pairs between targets.
+the same registrations, on the first split. With --partners, the splits are repeated with fewer pairs between targets.
 """
 
+import itertools
 import logging
 import shutil
 from collections import defaultdict
@@ -13,19 +14,22 @@ import click
 import numpy as np
 import SimpleITK as sitk
 
-from measuring import cohort_argument, print_table, work_option, write_cohort
+from measuring import cohort_argument, print_table, split_of, work_option, write_cohort
 from regqa.core.image import Image, bounding_region
-from regqa.core.overlap import dice, number_labels
+from regqa.core.overlap import dice, label_sizes, number_labels
 from regqa.core.resample import warp_image, warp_labels
+from regqa.core.transform import Transform
 from regqa.io.cohorts import read_cohort
-from regqa.io.images import read_image, read_labels
+from regqa.io.files import short_fingerprint
+from regqa.io.images import read_image, read_labels, read_storage
 from regqa.io.pairs import read_pair
 from regqa.pipeline.all_pairs import PairSettings, register_all_pairs
 from regqa.pipeline.compose import compose_loops
 from regqa.pipeline.estimate import estimate_dice
 from regqa.pipeline.segmentation import segment
-from regqa.quality.scoring import score
+from regqa.quality.scoring import coverage, pearson, score
 from regqa.study.dice_tables import ALL
+from regqa.study.volume_tables import VolumeRow
 
 
 def staple(carried: list[np.ndarray]) -> np.ndarray:
@@ -66,65 +70,97 @@ class Trial:
             name: Image(number_labels(labels.voxels, self.values), labels.grid) for name, labels in maps.items()
         }
         self.estimates: dict[str, list[np.ndarray]] = defaultdict(list)  # true, dice, low and high, by atlas
-        self.fused: dict[str, list[float]] = defaultdict(list)
+        self.fused: dict[str, list[float]] = defaultdict(list)  # by target, the mean over labels
+        self.rivals: dict[str, list[tuple[float, float]]] = defaultdict(list)  # theirs, and the weighted fusion's
+        self.volumes: list[tuple[VolumeRow, float, float]] = []  # with the true Dice and volume
 
-    def dice(self, numbered: np.ndarray, target: str) -> float:
-        return float(np.nanmean(dice(numbered, self.truth[target].voxels, len(self.values))))
+    def dice(self, numbered: np.ndarray, target: str) -> np.ndarray:
+        """NaN for a label that the target lacks."""
+        truth, count = self.truth[target].voxels, len(self.values)
+        return np.where(label_sizes(truth, count) > 0, dice(numbered, truth, count), np.nan)
 
     def split(self, atlases: list[str], partners: int | None, fusions: list[str], rivals: list[str]) -> None:
         work, tag = self.work, "" if partners is None else f", {partners} partners"
-        register_all_pairs(
-            self.cohort,
-            work / "pairs",
-            PairSettings(partners="all" if partners is None else partners, atlases=atlases),
-            self.jobs,
-        )
+        settings = PairSettings(partners="all" if partners is None else partners, atlases=atlases)
+        register_all_pairs(self.cohort, work / "pairs", settings, self.jobs)
         compose_loops(self.cohort, work / "pairs", work / "loops.npz", atlases, self.jobs)
         tables = {
             method: estimate_dice(work / "loops.npz", work / f"{method}.csv", method).by_target()
             for method in ("calibrated", "opt-mul")
         }
-        for fusion in fusions:
-            shutil.rmtree(work / fusion, ignore_errors=True)
-            rows = segment(
-                self.cohort, work / "pairs", work / "calibrated.csv", work / fusion, fusion, atlases, self.jobs
-            )
-            for target in tables["calibrated"]:
-                reached = self.dice(
-                    number_labels(read_labels(work / fusion / f"{target}.nii.gz").voxels, self.values), target
-                )
-                self.fused[fusion + tag].append(reached)
-                if fusion == "weighted" and not tag:
-                    self.fused["error of weighted's estimate"].append(
-                        abs(reached - np.mean([row.dice for row in rows if row.target == target]))
-                    )
+        reached = {fusion: self._segment(atlases, fusion, tag) for fusion in fusions}
         for target in tables["calibrated"]:
             transforms = {atlas: read_pair(work / "pairs" / atlas / f"{target}.npz").transform for atlas in atlases}
             carried = {
                 atlas: warp_labels(self.truth[atlas], transform, self.truth[target].grid).voxels
                 for atlas, transform in transforms.items()
             }
-            true = {atlas: self.dice(labels, target) for atlas, labels in carried.items()}
+            true = {atlas: float(np.nanmean(self.dice(labels, target))) for atlas, labels in carried.items()}
             for method, table in tables.items():
                 self.estimates[method + tag].append(
                     np.array([(true[row.atlas], row.dice, row.low, row.high) for row in table[target][ALL]]).T
                 )
             if not tag:
                 self.fused["best atlas in hindsight"].append(max(true.values()))
-            region = bounding_region(np.any(list(carried.values()), axis=0), 6)
-            cut = [labels[region] for labels in carried.values()]
             for rival in rivals:
-                fused = np.zeros_like(self.truth[target].voxels)
-                if rival == "staple":
-                    fused[region] = staple(cut)
-                else:
-                    image = read_image(self.scans[target].image).cropped(region)
-                    greys = [
-                        warp_image(read_image(self.scans[atlas].image), transform, image.grid, 0).voxels
-                        for atlas, transform in transforms.items()
-                    ]
-                    fused[region] = joint_label_fusion(image.voxels, greys, cut)
-                self.fused[rival].append(self.dice(fused, target))
+                theirs = self.dice(self._rival(rival, target, transforms, list(carried.values())), target)
+                self.rivals[rival].append((float(np.nanmean(theirs)), reached["weighted"][target]))
+
+    def _segment(self, atlases: list[str], fusion: str, tag: str) -> dict[str, float]:
+        folder, reached = self.work / fusion, {}
+        shutil.rmtree(folder, ignore_errors=True)
+        rows = segment(
+            self.cohort, self.work / "pairs", self.work / "calibrated.csv", folder, fusion, atlases, self.jobs
+        )
+        for target, own in itertools.groupby(rows, lambda row: row.target):
+            true = self.dice(number_labels(read_labels(folder / f"{target}.nii.gz").voxels, self.values), target)
+            reached[target] = float(np.nanmean(true))
+            if fusion == "weighted" and not tag:
+                voxel = read_storage(self.scans[target].image).voxel_volume / 1000
+                volumes = label_sizes(self.truth[target].voxels, len(self.values)) * voxel
+                by_label = dict(zip(self.values.tolist(), zip(true, volumes, strict=True), strict=True))
+                self.volumes += [(row, *by_label[row.label]) for row in own if by_label[row.label][1]]
+        self.fused[fusion + tag] += reached.values()
+        return reached
+
+    def _rival(
+        self, rival: str, target: str, transforms: dict[str, Transform], carried: list[np.ndarray]
+    ) -> np.ndarray:
+        kept = self.work / rival / f"{short_fingerprint(list(transforms), target)}.npz"
+        if kept.exists():
+            return np.load(kept)["labels"]
+        fused, region = np.zeros_like(carried[0]), bounding_region(np.any(carried, axis=0), 6)
+        cut = [labels[region] for labels in carried]
+        if rival == "staple":
+            fused[region] = staple(cut)
+        else:
+            image = read_image(self.scans[target].image).cropped(region)
+            greys = [
+                warp_image(read_image(self.scans[atlas].image), transform, image.grid, 0).voxels
+                for atlas, transform in transforms.items()
+            ]
+            fused[region] = joint_label_fusion(image.voxels, greys, cut)
+        kept.parent.mkdir(exist_ok=True)
+        np.savez_compressed(kept, labels=fused)
+        return fused
+
+    def fused_labels(self) -> dict[str, float]:
+        """For each target and label. The slope is of the fused volume on the true one, each over its label's mean."""
+        rows, (true, true_volume) = [each[0] for each in self.volumes], np.array([each[1:] for each in self.volumes]).T
+        labels, volume, estimate, low, high, least, most = np.array(
+            [(row.label, row.volume_ml, row.dice, row.low, row.high, row.volume_low, row.volume_high) for row in rows]
+        ).T
+        _, places = np.unique(labels, return_inverse=True)
+        usual = (np.bincount(places, true_volume) / np.bincount(places))[places]
+        return {
+            "Dice": true.mean(),
+            "error of its estimate": np.nanmean(np.abs(estimate - true)),
+            "r": pearson(true, np.nan_to_num(estimate)),
+            "inside interval": coverage(true, low, high),
+            "volume inside interval": coverage(true_volume, least, most),
+            "volume slope": np.polyfit(true_volume / usual, np.nan_to_num(volume) / usual, 1)[0],
+            "flagged": float(np.mean([bool(row.flag) for row in rows])),
+        }
 
 
 @click.command(help=__doc__)
@@ -133,6 +169,7 @@ class Trial:
 @click.option("--scans", "count", default=28, show_default=True, help="The first so many are used.")
 @click.option("--atlases", default=10, show_default=True)
 @click.option("--splits", default=5, show_default=True)
+@click.option("--fusions", default="weighted,majority,best", show_default=True)
 @click.option("--rivals", default="staple,jlf", show_default=True)
 @click.option("--partners", type=int, multiple=True)
 @click.option("--jobs", type=int)
@@ -142,6 +179,7 @@ def main(
     count: int,
     atlases: int,
     splits: int,
+    fusions: str,
     rivals: str,
     partners: tuple[int, ...],
     jobs: int | None,
@@ -150,17 +188,19 @@ def main(
     scans = [scan for scan in read_cohort(cohort).scans if scan.labels][:count]
     trial = Trial(write_cohort(work / "cohort.csv", scans), work, jobs)
     for seed in range(splits):
-        chosen = [scans[index].id for index in np.sort(np.random.default_rng(seed).permutation(len(scans))[:atlases])]
+        chosen = split_of(scans, atlases, seed)
         for fewer in partners:
             trial.split(chosen, fewer, ["weighted"], [])
-        trial.split(chosen, None, ["weighted", "majority", "best"], list(filter(None, rivals.split(","))))
-    np.save(work / "calibrated.npy", np.stack(trial.estimates["calibrated"], axis=1))
+        trial.split(chosen, None, fusions.split(","), [rival for rival in rivals.split(",") if rival and not seed])
     rows = [
         [method, *(f"{value:.4f}" for value in score(*np.stack(results, axis=1)))]
         for method, results in trial.estimates.items()
     ]
     print_table(["method", "r", "ρ", "Dice lost", "rank error", "mean error", "inside interval"], rows)
     print_table(list(trial.fused), [[f"{np.mean(values):.4f}" for values in trial.fused.values()]])
+    print_table(list(figures := trial.fused_labels()), [[f"{value:.4f}" for value in figures.values()]])
+    rivalry = [[rival, *(f"{value:.4f}" for value in np.mean(both, axis=0))] for rival, both in trial.rivals.items()]
+    print_table(["on the first split", "Dice", "weighted"], rivalry)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,8 @@ from regqa.quality.spread import COVERAGE
 
 _FEWEST_MASKS, _MOST_MASKS, _VOXELS = 800, 3000, 400_000_000  # on all atlases together
 _CARRIED = 3  # other atlases, whose labels stand for those of a registration tool
-_HIDDEN, _STEPS, _PENALTY, _LABELS_TOLD_APART = 32, 2000, 0.1, 16
+_HIDDEN, _STEPS, _PENALTY, _LABELS_TOLD_APART = 32, 1000, 1.0, 16
+_BLUR = 0.04  # added to the one sign that is the same all over a scan, or the network would know its scans by it
 
 
 class Practice(NamedTuple):
@@ -82,7 +83,7 @@ def practise(fused: Fused, truth: np.ndarray, is_sound: np.ndarray, trials: int,
             elsewhere = right + (rng.random() < 0.1) * rng.exponential(0.5) * sizes[label - 1]
             dice = 2 * (np.count_nonzero(mask & true) + right) / (np.count_nonzero(mask) + elsewhere + sizes[label - 1])
             signs = meter.signs(mask, elsewhere)
-            rows.append([label, dice - signs.soft_overlap, *signs])
+            rows.append([label, dice - signs.soft_overlap, *signs._replace(expected=rng.normal(signs.expected, _BLUR))])
     table = np.array(rows, np.float32).reshape(-1, 2 + len(MaskSigns._fields)).T
     return Practice(Examples(table[2:], table[0].astype(np.int16), table[1]), of_truth)
 
