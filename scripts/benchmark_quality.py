@@ -72,7 +72,7 @@ class Trial:
         self.estimates: dict[str, list[np.ndarray]] = defaultdict(list)  # true, dice, low and high, by atlas
         self.fused: dict[str, list[float]] = defaultdict(list)  # by target, the mean over labels
         self.rivals: dict[str, list[tuple[float, float]]] = defaultdict(list)  # theirs, and the weighted fusion's
-        self.volumes: list[tuple[VolumeRow, float, float]] = []  # with the true Dice and volume
+        self.volumes: list[tuple[VolumeRow, tuple[float, float]]] = []  # with the true Dice and volume
 
     def dice(self, numbered: np.ndarray, target: str) -> np.ndarray:
         """NaN for a label that the target lacks."""
@@ -119,7 +119,7 @@ class Trial:
                 voxel = read_storage(self.scans[target].image).voxel_volume / 1000
                 volumes = label_sizes(self.truth[target].voxels, len(self.values)) * voxel
                 by_label = dict(zip(self.values.tolist(), zip(true, volumes, strict=True), strict=True))
-                self.volumes += [(row, *by_label[row.label]) for row in own if by_label[row.label][1]]
+                self.volumes += [(row, by_label[row.label]) for row in own if by_label[row.label][1]]
         self.fused[fusion + tag] += reached.values()
         return reached
 
@@ -146,7 +146,7 @@ class Trial:
 
     def fused_labels(self) -> dict[str, float]:
         """For each target and label. The slope is of the fused volume on the true one, each over its label's mean."""
-        rows, (true, true_volume) = [each[0] for each in self.volumes], np.array([each[1:] for each in self.volumes]).T
+        rows, (true, true_volume) = [each[0] for each in self.volumes], np.array([each[1] for each in self.volumes]).T
         labels, volume, estimate, low, high, least, most = np.array(
             [(row.label, row.volume_ml, row.dice, row.low, row.high, row.volume_low, row.volume_high) for row in rows]
         ).T

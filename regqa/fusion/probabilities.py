@@ -25,13 +25,14 @@ class Probabilities:
 
     @classmethod
     def of(cls, grid: Grid, boxes: dict[int, Region], maps: Maps) -> Probabilities:
-        """The background has what the labels leave. Where they claim more than all, each gives way."""
+        """The background has what the labels leave. Where they claim more than all, each gives way, in place."""
         claimed = np.zeros(grid.shape, np.float32)
         for label, probability in maps.items():
             claimed[boxes[label]] += probability
         scale = 1 / claimed.clip(1)
-        scaled = {label: probability * scale[boxes[label]] for label, probability in maps.items()}
-        return cls(grid, boxes, scaled, (1 - claimed).clip(0))
+        for label, probability in maps.items():
+            probability *= scale[boxes[label]]
+        return cls(grid, boxes, maps, (1 - claimed).clip(0))
 
     def copy(self) -> Probabilities:
         return replace(self, maps={label: probability.copy() for label, probability in self.maps.items()})

@@ -18,7 +18,7 @@ from regqa.quality.rare_labels import probability_bounds
 from regqa.quality.target import Target
 from regqa.quality.votes import Ballot, trust_from
 
-_VOXELS_PER_LABEL, _MOST_VOXELS = 100_000, 700_000
+_VOXELS_PER_LABEL, _MOST_VOXELS = 100_000, 450_000
 _MOST_VOTES = 50_000_000  # voxels times paths
 
 

@@ -2,8 +2,8 @@
 
 The label that comes back to voxel x of atlas i is S_i(φ_ij(φ_jk(φ_ki(x)))), where φ_ij maps scan j to scan i.
 A first kernel follows only the corners of blocks of voxels. A block that lands well clear of every label's edge
-is counted whole, and the rest are followed voxel by voxel. Where the labels have very many edges, one voxel in four
-stands for the others, except around small labels.
+is counted whole, and the rest are followed voxel by voxel. Where the labels have very many edges, a lattice of voxels
+stands for the others, and is the denser the smaller the labels around it.
 """
 
 import math
@@ -22,7 +22,7 @@ from regqa.core.transform import Transform
 BATCH = 8  # loops that share their first hop in one call
 _MIXED = -1
 _THINNED_FROM = 50_000  # voxels at an edge
-_SMALL_LABEL = 400  # voxels
+_FEWEST_COUNTED, _MOST_THINNED = 400, 16  # voxels of a label, and voxels that one stands for
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class LoopStart:
     offset: np.ndarray  # of `labels` in `grid`
     edge_sums: np.ndarray  # an integral volume of the voxels at a label's edge
     side: int  # of a block
-    weights: np.ndarray  # for each block, the voxels that one stands for: 1 or 4
+    weights: np.ndarray  # for each block, the voxels that one stands for: a power of two
     sizes: np.ndarray
 
     @classmethod
@@ -46,17 +46,17 @@ class LoopStart:
             edges[1:, 1:, 1:] |= np.diff(cut.voxels, axis=axis, prepend=cut.voxels.take([0], axis)) != 0
         for axis in range(3):
             edges.cumsum(axis=axis, out=edges)
-        side = 4 if labels.grid.ndim == 3 and labels.grid.size < 8_000_000 else 8
-        weights = np.ones([-(-size // side) for size in labels.grid.shape], np.uint8)
+        is_thinned = labels.grid.ndim == 3 and edges[-1, -1, -1] > _THINNED_FROM
+        side = 4 if labels.grid.ndim == 3 and labels.grid.size < 8_000_000 and not is_thinned else 8
+        weights = np.full([-(-size // side) for size in labels.grid.shape], _MOST_THINNED if is_thinned else 1)
         offset, sizes = np.array([part.start for part in region]), label_sizes(cut.voxels, label_count)
-        if labels.grid.ndim == 3 and edges[-1, -1, -1] > _THINNED_FROM:
+        if is_thinned:
             drawn = np.nonzero(cut.voxels)
-            own, (i, j, k) = cut.voxels[drawn] - 1, drawn + offset[:, None]
-            blocks, is_small = (i // side, j // side, k // side), sizes[own] < _SMALL_LABEL
-            weights[:] = 4
-            weights[*(axis[is_small] for axis in blocks)] = 1
-            is_counted = (weights[blocks] == 1) | ((i ^ j | j ^ k) & 1 == 0)
-            sizes = np.bincount(own, weights[blocks] * is_counted, label_count)
+            own, voxels = cut.voxels[drawn] - 1, drawn + offset[:, None]
+            blocks = np.ravel_multi_index(voxels // side, weights.shape)
+            np.minimum.at(weights.ravel(), blocks, (2 ** np.log2((sizes / _FEWEST_COUNTED).clip(1)).astype(int))[own])
+            stands_for = weights.take(blocks)
+            sizes = np.bincount(own, stands_for * _is_counted.py_func(*voxels, stands_for), label_count)  # type: ignore[attr-defined]
         return cls(labels.grid, cut, offset, edges, side, weights, sizes)
 
 
@@ -105,6 +105,11 @@ def loop_dice(atlas: LoopStart, first: Transform, rest: list[tuple[Transform, Tr
     _count_voxels(*route, verdicts, *np.empty((2, side**3, 4), np.float32), np.empty(side**3, np.int32), counts)
     returned, shared_voxels = counts
     return dice_from_counts(shared_voxels[:, 1:], returned[:, 1:], atlas.sizes)
+
+
+@inlined
+def _is_counted(i: int, j: int, k: int, weight: int) -> bool:
+    return (i + 3 * j + 9 * k) & (weight - 1) == 0
 
 
 @inlined
@@ -212,7 +217,7 @@ def _start_block(
     for i in range(origin[0], min(origin[0] + side, shape[0])):
         for j in range(origin[1], min(origin[1] + side, shape[1])):
             for k in range(origin[2], min(origin[2] + side, shape[2])):
-                if weight > 1 and (i ^ j | j ^ k) & 1:
+                if not _is_counted(i, j, k, weight):
                     continue
                 store(points, count, hop(field, columns, apply_columns(entry, point_at(i, j, k))))
                 x, y, z = i - offset[0], j - offset[1], k - offset[2]

@@ -19,7 +19,7 @@ from regqa.study.judging import Judging
 from regqa.study.pair_folder import CohortPairs
 from regqa.study.remembering import remembering
 
-_SKETCH_BYTES, _ATLAS_BYTES = 450 << 20, 1000 << 20
+_SKETCH_BYTES, _ATLAS_BYTES = 320 << 20, 1000 << 20
 
 
 @dataclass

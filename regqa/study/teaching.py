@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -31,7 +30,6 @@ from regqa.study.registered import Study
 from regqa.study.survey import CACHE_FOLDER
 
 _FEWEST_TRIALS, _MOST_TRIALS, _ENOUGH_ROWS = 6, 20, 800  # with many labels, each trial teaches more and costs more
-_FOLDS = 3
 _HARMFUL = 1.1  # times the vote's mistakes
 
 
@@ -56,7 +54,11 @@ class Teachers:
         atlases = study.registrations.survey.cohort.atlases
         if not set(atlases) & set(targets):
             return cls(study, fusion, [atlases])
-        folds = _FOLDS if len(atlases) - math.ceil(len(atlases) / _FOLDS) >= MIN_ATLASES else len(atlases)
+        # Each fold costs a whole teaching, so there are as few as leave enough teachers.
+        enough = {2: _trials_wanted(study), 3: MIN_ATLASES}
+        folds = next(
+            (count for count, least in enough.items() if len(atlases) * (count - 1) // count >= least), len(atlases)
+        )
         return cls(study, fusion, [sorted(set(atlases) - set(atlases[first::folds])) for first in range(folds)])
 
     def group_for(self, target: int) -> int:
@@ -69,7 +71,7 @@ class Teachers:
         """None, if they would be too few."""
         atlases, has = self.groups[group], self.study.registrations.has
         able = [atlas for atlas in atlases if sum(has(other, atlas) for other in atlases) >= MIN_ATLASES - 1]
-        count = min(len(able), int(np.clip(_ENOUGH_ROWS / self.study.label_count, _FEWEST_TRIALS, _MOST_TRIALS)))
+        count = min(len(able), _trials_wanted(self.study))
         return [Trial(group, turn, able[turn * len(able) // count]) for turn in range(count * (count >= MIN_ATLASES))]
 
     def vote(self, trial: Trial) -> Vote:
@@ -107,6 +109,10 @@ class Teachers:
                 with suppress(WriteError):  # the folder may be someone else's
                     write_lessons(self.cache_file(group, "lessons"), lessons[group], self.key(group))
         return replace(self, lessons=lessons)
+
+
+def _trials_wanted(study: Study) -> int:
+    return int(np.clip(_ENOUGH_ROWS / study.label_count, _FEWEST_TRIALS, _MOST_TRIALS))
 
 
 class _Lesson(NamedTuple):

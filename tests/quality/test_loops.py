@@ -53,3 +53,15 @@ def test_the_loop_table_holds_every_loop_from_an_atlas(finished):
         np.testing.assert_allclose(
             values, plain_loop_dice(read_labels(finished / f"labels/s{i}.nii.gz"), hops, 2), atol=1e-3
         )
+
+
+def test_a_lattice_stands_for_labels_with_very_many_edges_and_spares_a_small_one():
+    rng, grid = np.random.default_rng(0), Grid((72, 70, 68), np.eye(4))
+    labels = np.digitize(smooth_noise(rng, grid.shape, 2), [-0.8, -0.3, 0.3, 0.8]).astype(np.int32)
+    labels[30:34, 30:34, 30:33] = 5
+    start, hops = LoopStart.of(Image(labels, grid), 5), [random_transform(rng, grid, bend=0.1) for _ in range(3)]
+    assert (start.weights.min(), start.weights.max()) == (1, 16)
+    (found,) = loop_dice(start, hops[0], [tuple(hops[1:])])
+    np.testing.assert_allclose(found, plain_loop_dice(Image(labels, grid), hops, 5), atol=0.015)
+    same = Transform.from_matrix(np.eye(4), grid)
+    assert (loop_dice(start, same, [(same, same)]) == 1).all()
