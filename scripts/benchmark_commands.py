@@ -59,12 +59,16 @@ COMMANDS = {
     "estimate-dice": ("estimate-dice out/loops.npz -o out/dice.csv", KEEP),
     "select-atlas": ("select-atlas out/dice.csv -o out/selection.csv", KEEP),
     "segment": ("segment cohort.csv out/pairs out/dice.csv -o out/segmentations", "out/segmentations"),
+    "score": ("score cohort.csv out/pairs --predictions out/segmentations -o scores.csv", "scores.csv"),
+    "pack": ("pack cohort.csv out/pairs -o atlases.npz", KEEP),
+    "apply": ("apply atlases.npz {last} -o applied.nii.gz --table applied.csv", KEEP),
     "report": ("report cohort.csv out", KEEP),
     "evaluate, one split": ("evaluate labelled.csv out/pairs -o evaluation --splits 1", "evaluation"),
     "run": ("run cohort.csv -o out", "out"),
     "run, nothing to do": ("run cohort.csv -o out", KEEP),
     "status": ("status cohort.csv out", KEEP),
 }
+_LEARNT = {"out/segmentations": "lessons", "scores.csv": "scorer"}  # what else a first call has to make
 _FOR_CT = ("localize", "crop", "train-forest")
 
 
@@ -73,6 +77,8 @@ def least_seconds(action: Callable[[], object], output: str = KEEP) -> float:
     while not times or (min(times) < _QUICK_SECONDS and len(times) < _REPEATS):
         shutil.rmtree(output, ignore_errors=True)
         Path(output).unlink(missing_ok=True)
+        for lessons in Path().glob(f"out/pairs/.scans/.{_LEARNT.get(output)}-*"):
+            lessons.unlink()
         started = time.perf_counter()
         action()
         times.append(time.perf_counter() - started)
@@ -101,6 +107,7 @@ def time_cohort(cohort: Cohort, count: int, only: str) -> dict[str, tuple[float,
     image = read_image(moving.image)
     write_table("points.csv", "xyz", image.grid.resized([10] * 3).points().reshape(-1, 3).tolist())
     names = {"fixed": fixed.image, "moving": moving.image, "labels": moving.labels, "organ": "label_1"}
+    names["last"] = scans[-1].image
     times = {}
     for name, (command, output) in COMMANDS.items():
         if re.search(only, name) and not (name.startswith(_FOR_CT) and why_not_hounsfield(image)):

@@ -20,6 +20,18 @@ def finished(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def packed(finished, tmp_path_factory):
+    """A pack of the atlases of `finished`, whose study is gone."""
+    study, path = (
+        shutil.copytree(finished, tmp_path_factory.mktemp("packing") / "study"),
+        tmp_path_factory.mktemp("pack"),
+    )
+    regqa("pack", study, study / "out/pairs", "-o", path / "atlases.npz", "--jobs", 1)
+    shutil.rmtree(study)
+    return path / "atlases.npz"
+
+
 @pytest.fixture
 def study(finished, tmp_path):
     """A copy of `finished` to change."""

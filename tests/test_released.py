@@ -50,7 +50,7 @@ def test_each_stage_runs_on_its_files(released):
     np.testing.assert_allclose(
         numbers("segmentations/volumes.csv", "volume_ml"),
         numbers("out/segmentations/volumes.csv", "volume_ml"),
-        rtol=0.1,
+        rtol=0.2,  # the fusion has changed since, and these organs are a few voxels across
     )
 
 

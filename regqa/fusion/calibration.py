@@ -22,7 +22,7 @@ _PRIOR_ROWS = 40  # that it takes to outweigh them
 _LEAST_SPREAD = 0.03  # of a feature, so that one that hardly varies keeps its prior weight
 _OFFSET_ATLASES = 2  # that it takes for a label's own offset to count as much as the shared one
 _REACH = 1.5  # median deviations
-_NARROWEST = 0.08  # half an interval in logarithms; a few atlases can agree more closely by chance
+_NARROWEST, _NARROWEST_VOLUME = 0.08, 0.3  # margins; a few atlases can agree more closely by chance
 
 
 class Trials(NamedTuple):
@@ -58,7 +58,9 @@ class Calibration:
             weights, offsets = _fit(np.delete(features, row, 0), np.delete(lacks, row, 0))
             held_out[row] = features[row] @ weights + offsets
         margins = margin(lacks - held_out).clip(_NARROWEST)
-        return cls(*_fit(features, lacks), margins, margin(trials.volume / np.exp(held_out)), held_out)
+        return cls(
+            *_fit(features, lacks), margins, margin(trials.volume / np.exp(held_out)).clip(_NARROWEST_VOLUME), held_out
+        )
 
     def estimate(self, signs: LabelSigns) -> Estimates:
         return self.around(features_of(signs) @ self.weights + self.offsets)

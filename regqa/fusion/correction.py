@@ -15,6 +15,8 @@ from regqa.fusion.vote import Vote
 _EXAMPLES, _MOST_EXAMPLES = 65_000, 250_000  # from all atlases: times the root of the number of labels, and at most
 _HIDDEN, _STEPS, _PENALTY = 20, 1000, 1e-3
 _AT_ONCE = 16_384  # voxels, whose features then stay in the processor's cache
+_SHRINKAGE = 0.1  # of a label's difference in size from the atlases', that even a corrected vote loses
+_MOST_DIFFERENCE, _MOST_BIAS = 0.25, 0.5  # in logarithms of the size, and of the odds
 _FEWEST_EXAMPLES = 200  # of either answer
 
 
@@ -53,4 +55,15 @@ def corrected(vote: Vote, committee: Committee) -> Probabilities:
             places = disputed.places[first : first + _AT_ONCE]
             logits = committee.outputs(disputed.features(places), label)
             maps[label].put(places, (1 + np.tanh(logits / 2).mean(axis=0)) / 2)
+        if len(disputed.places):
+            _undo_shrinkage(maps[label], vote.ballot.target.usual_volume(label) / vote.ballot.grid.voxel_volume)
     return Probabilities.of(vote.ballot.grid, vote.ballot.boxes, maps)
+
+
+def _undo_shrinkage(probability: np.ndarray, usual_size: float) -> None:
+    """Tip the doubtful voxels away from the atlases' size, in place, so that atrophy is not understated."""
+    size = float(probability.sum()) + 1
+    growth = size * _SHRINKAGE * np.clip(math.log(size / usual_size), -_MOST_DIFFERENCE, _MOST_DIFFERENCE)
+    doubt = size - float(np.vdot(probability, probability))  # the size gains this for each unit of the log odds
+    odds = math.exp(np.clip(growth / doubt, -_MOST_BIAS, _MOST_BIAS))
+    probability *= odds / (1 + probability * (odds - 1))

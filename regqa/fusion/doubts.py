@@ -16,6 +16,8 @@ _ALONE, _AGREEING, _ON_AVERAGE = 0.002, 0.012, 0.033
 _KEPT = (1, 1.3, 1.8), (1, 0.5, 0)  # of the estimate, by the excess
 _MOST_EXCESS = 2.2  # that one of several signs counts with
 _LEAST_UNSEEN = 0.3  # of excess; a structure may touch the edge and yet be whole
+_KEPT_IF_MIRRORED = 0.2
+_OTHER_UNITS = 6  # the excess of an extent that no crop explains
 _NOTHING_ALIKE = 2.5  # the excess of a scan that is something else altogether, mirrored or not
 _NORMS = {
     "size": Norm(0, 0.15),
@@ -58,7 +60,8 @@ def find_doubts(signs: LabelSigns, scan: ScanSigns, trials: Trials) -> Doubts:
     larger = np.median([whole(name, _AGREEING) for name in ("longest", "extent", "size")], axis=0)
     smaller = -np.median([whole(name, _AGREEING) for name in ("shortest", "extent", "size")], axis=0)
     # A registration cannot follow a spacing that is far off, but then the scan's extent shows it.
-    stretched = np.max([larger, smaller, np.minimum(unlike, np.abs(whole("extent")))], axis=0)
+    extent = np.abs(whole("extent"))
+    stretched = np.max([larger, smaller, np.minimum(unlike, extent)], axis=0)
     mirrored = is_mirrored(scan.mirror_lead.item()) & (whole("mirror_lead", _AGREEING) > 1) & (unlike < _NOTHING_ALIKE)
     greys = [own(name, _ON_AVERAGE) for name in ("misfit", "mismatch", "unevenness")]
     greys += [np.abs(own(name, _ON_AVERAGE)) for name in ("offset", "contrast", "rank")]
@@ -67,8 +70,9 @@ def find_doubts(signs: LabelSigns, scan: ScanSigns, trials: Trials) -> Doubts:
     unseen = -own("in_view")
     is_out, is_cut = signs.in_view < flags.OUT_BELOW, (unseen > _LEAST_UNSEEN) & (unseen + at_edge.clip(0) > 2)
     findings: list[tuple[str, np.ndarray, np.ndarray | float]] = [
+        (flags.WRONG_SPACING, extent > _OTHER_UNITS, 0),
         (flags.OUT_OF_VIEW, is_out, 0),
-        (flags.MIRRORED, mirrored, _KEPT[1][1] ** 2),
+        (flags.MIRRORED, mirrored, _KEPT_IF_MIRRORED),
         (flags.WRONG_SPACING, stretched > 1, 1),
         (flags.UNLIKE_ATLASES, unlike > 1, _kept(unlike)),
         (flags.PARTLY_IN_VIEW, is_cut, 1),

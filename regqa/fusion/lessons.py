@@ -67,7 +67,7 @@ class Lessons:
         fused = fuse(take_vote(target, distrusted), self.fusion, self.correction, self.is_whole, ranking)
         signs = label_signs(fused)
         doubts = find_doubts(signs, scan_signs(fused.vote, signs), self.trials)
-        is_out = doubts.flags == flags.OUT_OF_VIEW
+        is_out = signs.in_view < flags.OUT_BELOW
         if is_out.any():
             fused.labels[np.append(False, is_out)[fused.labels]] = 0
         volume = np.where(is_out, np.nan, label_sizes(fused.labels, target.label_count))

@@ -6,7 +6,7 @@ import numpy as np
 
 from regqa.core.image import Grid, Image
 from regqa.core.resample import resize, slabs, warp_labels
-from regqa.fusion.probabilities import Probabilities, boxes_within
+from regqa.fusion.probabilities import FINE_SLAB, Probabilities, boxes_within
 from regqa.fusion.vote import Vote
 from regqa.quality.votes import boxes_on, shape_of
 
@@ -15,7 +15,7 @@ def majority(vote: Vote, grid: Grid) -> np.ndarray:
     """Each label is voted on by the atlases that draw it. What is left over is background."""
     target, fused = vote.ballot.target, np.empty(grid.shape, np.int32)
     boxes = boxes_on(target, grid)
-    for slab in slabs(grid, 8 << 20):
+    for slab in slabs(grid, FINE_SLAB):
         part, inside = grid.cropped(slab), boxes_within(boxes, slab)
         shares = {label: np.zeros(shape_of(box), np.float32) for label, box in inside.items()}
         for index, atlas in target.atlases.items():

@@ -13,6 +13,7 @@ from regqa.core.resample import resize, slabs
 from regqa.quality.votes import shape_of
 
 Maps = dict[int, np.ndarray]
+FINE_SLAB = 8 << 20  # voxels
 _TIE = 1e-5  # goes to the background
 
 
@@ -53,7 +54,7 @@ class Probabilities:
             label: tuple(slice(int(part.start * by), int(part.stop * by)) for part, by in zip(box, scale, strict=True))
             for label, box in self.boxes.items()
         }
-        for slab in slabs(grid, 8 << 20):
+        for slab in slabs(grid, FINE_SLAB):
             part = grid.cropped(slab)
             inside = boxes_within(boxes, slab)
             maps = {label: self.on(label, part.cropped(box)) for label, box in inside.items()}

@@ -51,9 +51,8 @@ def label_signs(fused: Fused) -> LabelSigns:
     vote, target = fused.vote, fused.vote.ballot.target
     sizes = label_sizes(fused.labels, target.label_count)
     given, (usual_volume, in_view) = np.where(sizes > 0, sizes, np.nan), np.full((2, target.label_count), np.nan)
-    for label, landed in target.landed.items():
-        usual_volume[label - 1] = np.median([target.atlases[index].volumes[label] for index in landed])
-        in_view[label - 1] = np.median(target.in_view(label))
+    for label in target.landed:
+        usual_volume[label - 1], in_view[label - 1] = target.usual_volume(label), np.median(target.in_view(label))
     overlaps = (vote.overlaps(maps, fused.on_ballot) for maps in (fused.probabilities.maps, vote.counted))
     fits = np.where(sizes > 0, [*overlaps, vote.edge_correlations], np.nan)
     size, side = np.log(given * target.grid.voxel_volume / usual_volume), given ** (1 - 1 / target.grid.ndim)

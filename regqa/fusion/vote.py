@@ -79,7 +79,7 @@ def take_vote(target: Target, distrusted: Collection[int] = ()) -> Vote:
 
     def cast(index: int, carried: Carried, say: float) -> None:
         drawn, say = set(target.atlases[index].volumes), say * trust[index]
-        presence = carried.presence() * say
+        presence = carried.presence * say
         counted.add(carried.labels, presence, drawn)
         weighted.add(carried.labels, ballot.weigh(carried) * say, drawn)
         np.add(look, carried.grey * presence, out=look)

@@ -115,8 +115,9 @@ def _warn_of_findings(table: LoopTable, estimates: PairEstimates, rows: list[Dic
             atlas,
             ", ".join(map(str, labels)),
         )
+    stray = set(map(str, table.labels[~table.common_labels]))
     for reason in (flags.UNLIKE_ATLASES, flags.OUT_OF_VIEW, flags.PARTLY_IN_VIEW):
-        if targets := sorted({row.target for row in rows if row.flag == reason}):
+        if targets := sorted({row.target for row in rows if row.flag == reason and row.label not in stray}):
             log.warning(
                 "%s: %s", some_of(targets), reason if reason == flags.UNLIKE_ATLASES else f"a structure lies {reason}"
             )

@@ -88,7 +88,7 @@ def _score_one(work: _Scoring, name: str) -> list[ScoreRow]:
     teachers, survey = work.teachers, work.teachers.study.registrations.survey
     cohort, (image, storage) = survey.cohort, read_scan(survey.cohort.scan(name).image)
     masks, place = read_prediction(work.files[name], storage, survey.labels, cohort.label_names), cohort.places[name]
-    target = teachers.study.target(place, cohort.atlases, image)
+    target = teachers.study.target_to_fuse(place, cohort.atlases, image)
     if not target.atlases:
         raise RegqaError(f"{work.files[name]}: cannot be scored, since no atlas is registered onto {name}")
     scorer = work.scorers.get(teachers.group_for(place)) if len(target.atlases) >= MIN_ATLASES else None

@@ -139,7 +139,7 @@ def _segment_one(work: _Segmentation, target: str) -> None:
     ranking = [places[row.atlas] for row in estimates[ALL]]
     trusted = {places[row.atlas] for rows in estimates.values() for row in rows if row.dice >= _FAILED * rows[0].dice}
     image, storage = read_scan(survey.cohort.scan(target).image)
-    scan = study.target(places[target], sorted(ranking), image)
+    scan = study.target_to_fuse(places[target], sorted(ranking), image)
     judged = work.teachers.lessons_for(scan.index).segment(scan, ranking, set(ranking) - trusted)
 
     write_image(staged := work.folder.staged_file(target), restore_labels(judged.fused.labels, survey.labels), storage)

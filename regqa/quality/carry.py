@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -46,8 +47,9 @@ class Carried:
     grey: np.ndarray  # in the target's contrast
     covered: np.ndarray  # where the atlas, and any scan on the way, is in view
 
+    @cached_property
     def presence(self) -> np.ndarray:
-        return np.where(self.covered, np.float32(1), _UNCOVERED)
+        return np.maximum(self.covered, _UNCOVERED)
 
 
 def carry(atlas: Atlas, positions: np.ndarray, target: Image, on_the_way: np.ndarray | None = None) -> Carried:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +18,8 @@ from regqa.quality.carry import Atlas
 from regqa.registration.contrast import grey_curve
 from regqa.registration.grey import GreyScan, is_content
 
-TWO_HOP_PATHS = 32  # for each target, so that the cost of a vote does not grow with the cohort
+_TWO_HOP_PATHS = 32  # for each target, so that the cost of a vote does not grow with the cohort
+_MANY_ATLASES = 8  # with which half as many do
 _CURVE_POINTS = 15_000
 _FEWEST_POINTS = 50
 
@@ -67,6 +69,9 @@ class Target:
         indices = {label: self._indices(label, self.grid) for label in self.landed}
         return {label: np.array([each.min(axis=2), each.max(axis=2)]) for label, each in indices.items()}
 
+    def usual_volume(self, label: int) -> float:
+        return statistics.median(self.atlases[index].volumes[label] for index in self.landed[label])
+
     def in_view(self, label: int) -> np.ndarray:
         """For each atlas that draws the label, how much of it lands inside the scan."""
         grid = self.grey.content.grid
@@ -99,13 +104,14 @@ class Target:
 def choose_two_hop_paths(
     atlases: list[int], onto_target: list[int], has: Callable[[int, int], bool]
 ) -> tuple[tuple[int, int], ...]:
-    """Up to `TWO_HOP_PATHS`, spread evenly over the atlases and over the scans on the way."""
+    """Up to `_TWO_HOP_PATHS`, spread evenly over the atlases and over the scans on the way."""
     rng = np.random.default_rng(0)
     betweens, atlases = rng.permutation(onto_target).tolist(), rng.permutation(atlases).tolist()
+    most = _TWO_HOP_PATHS // (1 + (len(atlases) >= _MANY_ATLASES))
     candidates = (
         (atlas, betweens[(turn + place * max(1, len(betweens) // len(atlases))) % len(betweens)])
         for turn in range(len(betweens))
         for place, atlas in enumerate(atlases)
     )
-    paths = itertools.islice((path for path in candidates if path[0] != path[1] and has(*path)), TWO_HOP_PATHS)
+    paths = itertools.islice((path for path in candidates if path[0] != path[1] and has(*path)), most)
     return tuple(sorted(paths, key=lambda path: path[1]))

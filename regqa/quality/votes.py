@@ -87,7 +87,7 @@ class Ballot:
         match *= np.square(match, out=difference)
         weight = box_mean(match, self.grid.radii(1))
         np.maximum(weight, _LEAST_WEIGHT, out=weight)
-        return np.multiply(weight, carried.presence(), out=weight)
+        return np.multiply(weight, carried.presence, out=weight)
 
     def edge_correlations(self, carried: Carried) -> np.ndarray:
         """For each label, the mean local correlation of target and atlas along its edge."""

@@ -66,7 +66,7 @@ class ShownScan:
     @property
     def flags(self) -> list[str]:
         # That a rare label is absent is no reason to look at a scan.
-        raised = [row.flag * bool(row.volume_ml or not flags.is_about_few(row.flag)) for row in self.segments]
+        raised = [row.flag * (row.volume_ml > 0 or not flags.is_about_few(row.flag)) for row in self.segments]
         return flags.summary_of(raised, [row.name or f"label {row.label}" for row in self.segments])
 
     @property

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from cachetools import LRUCache, cached
 
-from regqa.core.image import Image
+from regqa.core.image import Grid, Image, bounding_region
 from regqa.io.images import read_image
 from regqa.quality.carry import Atlas
 from regqa.quality.loops import LoopStart
@@ -19,7 +19,7 @@ from regqa.study.judging import Judging
 from regqa.study.pair_folder import CohortPairs
 from regqa.study.remembering import remembering
 
-_SKETCH_BYTES, _ATLAS_BYTES = 320 << 20, 1000 << 20
+_SKETCH_BYTES, _ATLAS_BYTES, _START_BYTES = 400 << 20, 800 << 20, 300 << 20
 
 
 @dataclass
@@ -34,8 +34,13 @@ class Study:
         self.sketch = remembering(
             partial(self.registrations.load, sketched=True), _SKETCH_BYTES, lambda sketch: sketch.field.nbytes
         )
-        self._atlas_and_start = remembering(
-            self._read_atlas, _ATLAS_BYTES, lambda both: both[0].grey.voxels.nbytes + 2 * both[1].labels.voxels.nbytes
+        self._atlas_and_grid = remembering(
+            self._read_atlas, _ATLAS_BYTES, lambda both: both[0].grey.voxels.nbytes + both[0].labels.voxels.nbytes
+        )
+        self.loop_start = remembering(
+            lambda index: LoopStart.of(self.truth(index), self.label_count),
+            _START_BYTES,
+            lambda start: 2 * start.edge_sums.nbytes,
         )
 
     @property
@@ -43,16 +48,20 @@ class Study:
         return len(self.registrations.survey.labels)
 
     def atlas(self, index: int) -> Atlas:
-        return self._atlas_and_start(index)[0]
+        return self._atlas_and_grid(index)[0]
 
     def truth(self, index: int) -> Image:
         """An atlas's numbered labels on its whole grid."""
-        start = self.loop_start(index)
-        after = np.array(start.grid.shape) - start.labels.grid.shape - start.offset
-        return Image(np.pad(start.labels.voxels, np.column_stack([start.offset, after])), start.grid)
+        atlas, grid = self._atlas_and_grid(index)
+        before = np.rint((grid.inverse @ atlas.labels.grid.affine)[:3, 3]).astype(int)
+        after = np.subtract(grid.shape, atlas.labels.grid.shape) - before
+        return Image(np.pad(atlas.labels.voxels, np.column_stack([before, after])), grid)
 
-    def loop_start(self, index: int) -> LoopStart:
-        return self._atlas_and_start(index)[1]
+    def target_to_fuse(self, index: int, atlases: Iterable[int], image: Image | None = None) -> Target:
+        """Fusion needs the memory that loops and their paths took."""
+        for cache in (self.sketch, self.loop_start):
+            cache.cache_clear()  # type: ignore[attr-defined]
+        return self.target(index, atlases, image)
 
     def target(
         self, index: int, atlases: Iterable[int], image: Image | None = None, among: Iterable[int] | None = None
@@ -76,11 +85,12 @@ class Study:
             choose_two_hop_paths(atlases, betweens, registrations.has),
         )
 
-    def _read_atlas(self, index: int) -> tuple[Atlas, LoopStart]:
+    def _read_atlas(self, index: int) -> tuple[Atlas, Grid]:
         survey = self.registrations.survey
         image = read_image(survey.cohort.scans[index].image)
-        start = LoopStart.of(survey.numbered_labels(index, image), self.label_count)
-        return Atlas.of(content_in_grey(image, to_register=False).content, start.labels), start
+        labels = survey.numbered_labels(index, image)
+        cut = labels.cropped(bounding_region(labels.voxels > 0, 1))
+        return Atlas.of(content_in_grey(image, to_register=False).content, cut), labels.grid
 
 
 @cached(LRUCache(1), lambda registrations: (registrations.folder.path, registrations.fingerprint))

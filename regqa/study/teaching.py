@@ -75,7 +75,7 @@ class Teachers:
         return [Trial(group, turn, able[turn * len(able) // count]) for turn in range(count * (count >= MIN_ATLASES))]
 
     def vote(self, trial: Trial) -> Vote:
-        return take_vote(self.study.target(trial.atlas, self.groups[trial.group], among=[]))
+        return take_vote(replace(self.study.target_to_fuse(trial.atlas, self.groups[trial.group]), two_hop_paths=()))
 
     def fuse(self, trial: Trial) -> Fused:
         """Corrected by the member of the committee that has not seen this atlas."""

@@ -117,12 +117,16 @@ def test_the_wheel_works_from_any_folder_and_writes_nothing_into_itself(tmp_path
 
 def test_the_example_makefile(study, finished):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    subprocess.run(
-        [need("make"), "-f", ROOT / "scripts/example.mk", "-j", "3", "COHORT=.", "OUT=made", "SHARDS=3"],
-        cwd=study,
-        env=os.environ | {"PATH": path},
-        check=True,
-    )
+    shutil.copytree(study / "images", study / "new", ignore=shutil.ignore_patterns("s[0-6]*"))
+
+    def make(*options):
+        command = [need("make"), "-f", ROOT / "scripts/example.mk", "COHORT=.", "OUT=made", "SHARDS=3", *options]
+        return subprocess.run(command, cwd=study, env=os.environ | {"PATH": path}, check=False).returncode
+
+    assert make("-j", "3") == make("--question") == 0
+    assert (study / "made/new/s7.nii.gz").read_bytes() == (finished / "out/segmentations/s7.nii.gz").read_bytes()
+    (study / "labels/s0.nii.gz").touch()
+    assert make("--question") == 1
     for table in ("dice.csv", "errors.csv", "scans.csv"):
         assert (study / "made" / table).read_bytes() == (finished / "out" / table).read_bytes()
     assert (study / "made/report.html").exists()

@@ -99,7 +99,9 @@ def test_too_few_atlases_give_an_estimate_but_no_interval(study, finished):
     assert "too few atlases to calibrate" in regqa("run", study, "-o", study / "out", "--atlases", "s0,s1")
     rows = overall(study)
     assert {row["low"] + row["high"] for row in rows} == {""}
-    assert all(0.7 < float(row["dice"]) < 0.98 for row in rows)
+    fused = rows_of(study / "out/segmentations/volumes.csv")
+    assert {row["low"] + row["high"] + row["volume_low"] + row["flag"] for row in fused} == {""}
+    assert all(0.7 < float(row["dice"]) < 0.99 for row in rows + fused)
 
 
 def test_a_targets_own_labels_reach_neither_its_estimate_nor_its_segmentation(study, finished):
@@ -139,10 +141,12 @@ def test_in_a_fully_labelled_cohort_a_scans_own_labels_move_none_of_its_results(
         return np.array(cells).T
 
     own, before = results()
+    segmented = (cohort / "out/segmentations/s1.nii.gz").read_bytes()
     labels = voxels_of(cohort / "truth/s1.nii.gz")
     save(cohort / "labels/s1.nii.gz", labels * (np.roll(labels, 2, axis=0) == labels))
     changes = np.abs(results()[1] - before)
     assert changes[own == 1].max() < 0.002
+    assert (cohort / "out/segmentations/s1.nii.gz").read_bytes() == segmented
     assert changes[own == 0].max() > 0.05
 
 
@@ -368,3 +372,25 @@ def test_evaluate_covers_every_method_and_matches_a_real_run(study, finished):
         if (row["method"], row["atlases"], row["targets"], row["seed"]) == ("calibrated", "5", "3", "0")
     )
     assert float(split["mean_absolute_error"]) == pytest.approx(np.mean(errors), abs=2e-5)
+
+
+def test_the_atlases_teach_a_correction_that_mends_poor_registrations(study):
+    sitk.WriteTransform(sitk.AffineTransform(3), study / "same.tfm")
+    rows = [f"s{moving},s{fixed},itk,same.tfm" for moving in range(8) for fixed in range(8) if moving != fixed]
+    (study / "t.csv").write_text("\n".join(["moving,fixed,tool,files", *rows]))
+    regqa("import-transforms", study, study / "t.csv", "-o", study / "same")
+    rows = [f"s{atlas},s{target},all,1" for atlas in range(5) for target in (5, 6, 7)]
+    (study / "d.csv").write_text("\n".join(["atlas,target,label,dice", *rows]))
+    reached = {}
+    for fusion in ("weighted", "majority"):
+        regqa("segment", study, study / "same", study / "d.csv", "-o", study / fusion, "--fusion", fusion)
+        maps = [[voxels_of(study / kind / f"s{target}.nii.gz") for kind in (fusion, "truth")] for target in (5, 6, 7)]
+        reached[fusion] = np.mean([mean_overlap(*both) for both in maps])
+    assert reached["weighted"] > 0.93 > 0.85 > reached["majority"]
+    assert "by another tool" in refusal("pack", study, study / "same", "-o", study / "a.npz")[0]
+
+
+def test_a_scan_whose_registrations_were_not_judged_is_not_called_good(study):
+    (study / "out/errors.csv").unlink()
+    regqa("report", study, study / "out")
+    assert {row["verdict"] for row in rows_of(study / "out/scans.csv")} == {"check"}
