@@ -14,7 +14,7 @@ from regqa.quality.scoring import pearson
 
 _CORE, _RIM, _NEAR = 0.7, 0.15, 0.02  # of the votes around a voxel
 _MOST_VOXELS = 20_000  # that a statistic is taken from
-_SAME_CONTRAST = 0.8  # the correlation of a curve between greys with a rising line
+_SAME_CONTRAST = 0.6  # how well a rising line between two scans' greys does, against any curve
 
 
 class LabelSigns(NamedTuple):
@@ -101,8 +101,10 @@ def _grey_signs(vote: Vote) -> np.ndarray:
                 middle - grey.take(rim).mean(),
                 np.searchsorted(all_greys, middle) / len(all_greys),
             )
-    curve = np.median([each.curve for each in target.likenesses.values()], axis=0)
-    if not pearson(curve, np.arange(len(curve))) > _SAME_CONTRAST:
+    if (
+        not np.median([each.correlation / (each.explained + 1e-3) ** 0.5 for each in target.likenesses.values()])
+        > _SAME_CONTRAST
+    ):
         signs[:, -2:] = np.nan
     return signs
 

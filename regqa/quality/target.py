@@ -15,6 +15,7 @@ from regqa.core.image import Grid, apply_matrix
 from regqa.core.resample import sample_intensities, within
 from regqa.core.transform import Transform, fit_matrix
 from regqa.quality.carry import Atlas
+from regqa.quality.scoring import pearson
 from regqa.registration.contrast import grey_curve
 from regqa.registration.grey import GreyScan, is_content
 
@@ -29,6 +30,7 @@ class Likeness(NamedTuple):
 
     curve: np.ndarray  # from its grey to the target's
     explained: float  # the share of the target's variance
+    correlation: float  # of the greys as they stand
     stretch: np.ndarray  # along each of the target's axes: the logarithm of how much longer the atlas is
 
 
@@ -92,12 +94,12 @@ class Target:
         for index, atlas in self.atlases.items():
             positions = self.sketch(index, self.index).trace(sparse.grid, atlas.grey.grid)
             overlap = within(atlas.grey.grid.shape, positions)
-            curve = grey_curve(sample_intensities(atlas.grey.voxels, positions)[overlap], sparse.voxels[overlap])
+            greys = sample_intensities(atlas.grey.voxels, positions)[overlap], sparse.voxels[overlap]
             stretch = np.full(self.grid.ndim, np.nan)
             if (body := overlap & is_content(sparse.voxels, self.grey.background)).sum() >= _FEWEST_POINTS:
                 trend = fit_matrix(points[body], apply_matrix(atlas.grey.grid.affine, positions[body][:, :3]))
                 stretch = np.log(np.linalg.norm(trend[:3, :3] @ axes, axis=0).clip(1e-3))
-            likenesses[index] = Likeness(*curve, stretch)
+            likenesses[index] = Likeness(*grey_curve(*greys), pearson(*greys), stretch)
         return likenesses
 
 

@@ -60,7 +60,7 @@ class Study:
     def target_to_fuse(self, index: int, atlases: Iterable[int], image: Image | None = None) -> Target:
         """Fusion needs the memory that loops and their paths took."""
         for cache in (self.sketch, self.loop_start):
-            cache.cache_clear()  # type: ignore[attr-defined]
+            cache.cache_clear()  # type: ignore[union-attr]
         return self.target(index, atlases, image)
 
     def target(
