@@ -129,13 +129,13 @@ class Grid:
         shape = np.maximum(voxels_in(self.extent, spacing), 3)
         return self.resized(np.where(np.array(self.shape) == 1, 1, shape))
 
-    def coarsened(self, voxels: float) -> Grid:
+    def coarsened(self, voxels: float, least_side: float = 0) -> Grid:
         """The same field of view in at most about that many voxels. The shortest sides grow first."""
         spacing = self.spacing[self.axes]
         longest = np.sort(spacing)[::-1]
         volume = self.size * spacing.prod() / voxels
         side = min((volume / longest[:kept].prod()) ** (1 / (self.ndim - kept)) for kept in range(self.ndim))
-        return self.resized(np.minimum(self.shape, voxels_in(self.extent, side).clip(3)))
+        return self.resized(np.minimum(self.shape, voxels_in(self.extent, max(side, least_side)).clip(3)))
 
     def spanning(self, stride: int) -> Grid:
         """Nodes at most `stride` voxels apart, from the first voxel's centre to the last's."""

@@ -17,10 +17,14 @@ from regqa.quality.calibration import ERRORLESS_DICE, centred_samples
 from regqa.quality.spread import margin
 
 # Weights that served unlike cohorts; scripts/refit_prior.py fits them to others.
-PRIOR = {"expected": 0.55, "agreement": 0.3, "correlation": -1.2, "size": 0.1}
+PRIOR = {"expected": 0.55, "agreement": 0.3, "correlation": -0.9, "size": 0.05}
 _PRIOR_ROWS = 40  # that it takes to outweigh them
 _LEAST_SPREAD = 0.03  # of a feature, so that one that hardly varies keeps its prior weight
 _OFFSET_ATLASES = 2  # that it takes for a label's own offset to count as much as the shared one
+_USUAL_SURPRISE, _SURPRISE_ROWS = (
+    0.03,
+    10,
+)  # how much more a Dice lacks than was expected, and the rows that this is worth
 _REACH = 1.5  # median deviations
 _NARROWEST, _NARROWEST_VOLUME = 0.08, 0.3  # margins; a few atlases can agree more closely by chance
 
@@ -97,4 +101,7 @@ def _fit(features: np.ndarray, lacks: np.ndarray) -> tuple[np.ndarray, np.ndarra
     own = quantile_present(left, 0.5)
     left = left.clip(own - reach, own + reach)
     shared, count = mean_present(left.ravel()), np.isfinite(left).sum(axis=0)
-    return weights, shared + np.nansum(left - shared, axis=0) / (count + _OFFSET_ATLASES)
+    offsets = shared + np.nansum(left - shared, axis=0) / (count + _OFFSET_ATLASES)
+    # A few atlases may all be easy or hard by chance, and the corrected probabilities are seldom far out.
+    surprise = mean_present((left + features @ weights - features[..., 0]).ravel()) - _USUAL_SURPRISE
+    return weights, offsets - surprise * _SURPRISE_ROWS / (_SURPRISE_ROWS + count.sum())

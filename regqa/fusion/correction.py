@@ -13,9 +13,11 @@ from regqa.fusion.probabilities import Probabilities
 from regqa.fusion.vote import Vote
 
 _EXAMPLES, _MOST_EXAMPLES = 65_000, 250_000  # from all atlases: times the root of the number of labels, and at most
-_HIDDEN, _STEPS, _PENALTY = 20, 1000, 1e-3
+_HIDDEN, _STEPS, _PENALTY = 20, 1000, 0.3
+_ENOUGH_EXAMPLES = 50_000  # for that penalty; it is the higher the fewer they are
+_PLAIN_SHARE = 0.15  # of the result, which steadies a correction that has little to learn
 _AT_ONCE = 16_384  # voxels, whose features then stay in the processor's cache
-_SHRINKAGE = 0.1  # of a label's difference in size from the atlases', that even a corrected vote loses
+_SHRINKAGE = 0.07  # of a label's difference in size from the atlases', that even a corrected vote loses
 _MOST_DIFFERENCE, _MOST_BIAS = 0.25, 0.5  # in logarithms of the size, and of the odds
 _FEWEST_EXAMPLES = 200  # of either answer
 
@@ -38,7 +40,8 @@ def examples_from(vote: Vote, truth: np.ndarray, trials: int) -> Examples:
 def fit_correction(examples: Examples, label_count: int, seed: int) -> Committee | None:
     if np.bincount(examples.answers, minlength=2).min() < _FEWEST_EXAMPLES:
         return None
-    return fit_member(examples, _HIDDEN, min(label_count, IDENTITIES), seed, _STEPS, _PENALTY)
+    penalty = _PENALTY * _ENOUGH_EXAMPLES / len(examples.answers)
+    return fit_member(examples, _HIDDEN, min(label_count, IDENTITIES), seed, _STEPS, penalty)
 
 
 def mistakes(member: Committee, examples: Examples) -> np.ndarray:
@@ -54,7 +57,8 @@ def corrected(vote: Vote, committee: Committee) -> Probabilities:
         for first in range(0, len(disputed.places), _AT_ONCE):
             places = disputed.places[first : first + _AT_ONCE]
             logits = committee.outputs(disputed.features(places), label)
-            maps[label].put(places, (1 + np.tanh(logits / 2).mean(axis=0)) / 2)
+            learnt = (1 + np.tanh(logits / 2).mean(axis=0)) / 2
+            maps[label].put(places, learnt + _PLAIN_SHARE * (vote.counted[label].take(places) - learnt))
         if len(disputed.places):
             _undo_shrinkage(maps[label], vote.ballot.target.usual_volume(label) / vote.ballot.grid.voxel_volume)
     return Probabilities.of(vote.ballot.grid, vote.ballot.boxes, maps)

@@ -12,10 +12,11 @@ from regqa.quality.spread import Norm, excess
 from regqa.quality.verdicts import is_mirrored
 
 # The chance that one sign of a sound label is taken for unusual: alone, and where several signs must agree.
-_ALONE, _AGREEING, _ON_AVERAGE = 0.002, 0.012, 0.033
-_KEPT = (1, 1.3, 1.8), (1, 0.5, 0)  # of the estimate, by the excess
-_MOST_EXCESS = 2.2  # that one of several signs counts with
-_LEAST_UNSEEN = 0.3  # of excess; a structure may touch the edge and yet be whole
+_ALONE, _AGREEING, _ON_AVERAGE = 0.002, 0.005, 0.033
+# By the excess, the share of the estimate that stands. A poor fit of the whole scan has lowered the estimate already.
+_KEPT, _KEPT_IF_UNLIKE = ((1.1, 1.45, 2), (1, 0.5, 0)), ((1.4, 2.6), (1, 0))
+_MOST_EXCESS = 2  # that one of several signs counts with
+_UNSEEN = 0.3, 3.5  # the excess out of view that makes a cut: of a label that is unusually close to an edge, and of any
 _KEPT_IF_MIRRORED = 0.2
 _OTHER_UNITS = 6  # the excess of an extent that no crop explains
 _NOTHING_ALIKE = 2.5  # the excess of a scan that is something else altogether, mirrored or not
@@ -28,14 +29,14 @@ _NORMS = {
     "unevenness": Norm(0.3, 0.25),
     "offset": Norm(0, 0.015),
     "contrast": Norm(np.nan, 0.02),
-    "rank": Norm(np.nan, 0.025),
+    "rank": Norm(np.nan, 0.04),
 }
 _SCAN_NORMS = {
-    "correlation": Norm(0.75, 0.03),
+    "correlation": Norm(0.75, 0.04),
     "explained": Norm(0.6, 0.04),
-    "longest": Norm(0.05, 0.04),
-    "shortest": Norm(-0.05, 0.04),
-    "extent": Norm(0, 0.05),
+    "longest": Norm(0.05, 0.05),
+    "shortest": Norm(-0.05, 0.05),
+    "extent": Norm(0, 0.06),
     "size": Norm(0, 0.1),
     "mirror_lead": Norm(0.9, 0.01),
 }
@@ -68,17 +69,17 @@ def find_doubts(signs: LabelSigns, scan: ScanSigns, trials: Trials) -> Doubts:
     absent, odd_size = np.sqrt(np.mean(np.clip(greys, 0, _MOST_EXCESS) ** 2, axis=0)), np.abs(own("size"))
     at_edge = np.max([own(f"contact_{axis}") for axis in "xyz"], axis=0)
     unseen = -own("in_view")
-    is_out, is_cut = signs.in_view < flags.OUT_BELOW, (unseen > _LEAST_UNSEEN) & (unseen + at_edge.clip(0) > 2)
+    is_out, is_cut = signs.in_view < flags.OUT_BELOW, unseen > np.where(at_edge > 1, *_UNSEEN)
     findings: list[tuple[str, np.ndarray, np.ndarray | float]] = [
         (flags.WRONG_SPACING, extent > _OTHER_UNITS, 0),
         (flags.OUT_OF_VIEW, is_out, 0),
         (flags.MIRRORED, mirrored, _KEPT_IF_MIRRORED),
         (flags.WRONG_SPACING, stretched > 1, 1),
-        (flags.UNLIKE_ATLASES, unlike > 1, _kept(unlike)),
+        (flags.UNLIKE_ATLASES, unlike > 1, np.interp(unlike, *_KEPT_IF_UNLIKE)),
         (flags.PARTLY_IN_VIEW, is_cut, 1),
         (flags.NOT_FOUND, np.isnan(signs.size), 0),
-        (flags.ABSENT, absent > 1, _kept(absent)),
-        (flags.ODD_SIZE, odd_size > 1, _kept(odd_size)),
+        (flags.ABSENT, absent > 1, np.interp(absent, *_KEPT)),
+        (flags.ODD_SIZE, odd_size > 1, np.interp(odd_size, *_KEPT)),
     ]
     holds = [np.broadcast_to(found, is_out.shape) for _, found, _ in findings]
     usually_in_view = np.nan_to_num(quantile_present(trials.signs.in_view, 0.5), nan=1).clip(flags.OUT_BELOW)
@@ -87,7 +88,3 @@ def find_doubts(signs: LabelSigns, scan: ScanSigns, trials: Trials) -> Doubts:
         np.min([np.where(found, kept, 1) for found, (_, _, kept) in zip(holds, findings, strict=True)], axis=0),
         np.where(is_cut, (signs.in_view / usually_in_view).clip(flags.OUT_BELOW, 1), 1),
     )
-
-
-def _kept(by: np.ndarray) -> np.ndarray:
-    return np.interp(by, *_KEPT)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -24,6 +25,7 @@ _TRUST_POWER = 4  # an atlas a sixth worse than the best counts half
 LEAST_TRUST = 1e-4  # so that atlases that all fail still give a vote
 _MARGIN = 4  # voxels around the carried labels
 _RELATIVE_MARGIN = 0.06  # of a label's size, since the sample points of a large one miss its tips
+_FINEST = 0.6  # of the atlases' pixels; what they teach would not hold for much smaller ones
 _BOXES_PER_VOXEL = 10  # past this many labels' boxes over each voxel, the voxels get larger
 
 
@@ -45,7 +47,8 @@ class Ballot:
         )
         whole = target.grid.cropped(region)
         crowding = sum(math.prod(shape_of(box)) for box in boxes) / whole.size / _BOXES_PER_VOXEL
-        grid = whole.coarsened(most_voxels / max(crowding, 1))
+        pixel = statistics.median(atlas.labels.grid.pixel for atlas in target.atlases.values())
+        grid = whole.coarsened(most_voxels / max(crowding, 1), _FINEST * pixel)
         return cls(target, region, target.grey.part(region, grid), boxes_on(target, grid))
 
     @property

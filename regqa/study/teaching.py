@@ -30,7 +30,7 @@ from regqa.study.registered import Study
 from regqa.study.survey import CACHE_FOLDER
 
 _FEWEST_TRIALS, _MOST_TRIALS, _ENOUGH_ROWS = 6, 20, 800  # with many labels, each trial teaches more and costs more
-_HARMFUL = 1.1  # times the vote's mistakes
+_HARMFUL = 1.25  # times the vote's mistakes, for one member; the committee makes fewer
 
 
 class Trial(NamedTuple):
