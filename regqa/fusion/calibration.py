@@ -16,15 +16,13 @@ from regqa.fusion.signs import LabelSigns, ScanSigns
 from regqa.quality.calibration import ERRORLESS_DICE, centred_samples
 from regqa.quality.spread import margin
 
-# Weights that served unlike cohorts; scripts/refit_prior.py fits them to others.
+# By least squares on the cohorts of docs/benchmarks.md, each counting alike, and rounded.
 PRIOR = {"expected": 0.55, "agreement": 0.3, "correlation": -0.9, "size": 0.05}
 _PRIOR_ROWS = 40  # that it takes to outweigh them
 _LEAST_SPREAD = 0.03  # of a feature, so that one that hardly varies keeps its prior weight
 _OFFSET_ATLASES = 2  # that it takes for a label's own offset to count as much as the shared one
-_USUAL_SURPRISE, _SURPRISE_ROWS = (
-    0.03,
-    10,
-)  # how much more a Dice lacks than was expected, and the rows that this is worth
+_USUAL_SURPRISE = 0.03  # how much more a Dice lacks than the probabilities expect
+_SURPRISE_ROWS = 15  # that it takes to outweigh that
 _REACH = 1.5  # median deviations
 _NARROWEST, _NARROWEST_VOLUME = 0.08, 0.3  # margins; a few atlases can agree more closely by chance
 
