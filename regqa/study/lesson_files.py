@@ -1,10 +1,15 @@
 """Lessons as plain arrays, for a study's cache and for packs."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from regqa.core.choices import Fusion
+from regqa.core.errors import RegqaError, WriteError
 from regqa.fusion.appearance import FEATURES
 from regqa.fusion.calibration import Trials
 from regqa.fusion.lessons import Lessons
@@ -16,26 +21,25 @@ from regqa.io.archive import open_archive, prefixed, require, unprefixed, write_
 
 LESSONS_VERSION = 1  # raise it with any change to what fusion gives
 Arrays = dict[str, np.ndarray]
+Value = TypeVar("Value")
 
 
-def write_lessons(path: Path, lessons: Lessons, key: str) -> None:
-    write_archive(path, "lessons", key=key, **lesson_arrays(lessons))
+@dataclass(frozen=True)
+class Cached:
+    """A file of the study's cache, which counts only while its `key` holds."""
 
+    path: Path
+    kind: str
+    key: str
 
-def read_lessons(path: Path, key: str) -> Lessons:
-    with open_archive(path, "lessons") as arrays:
-        require(str(arrays["key"]) == key, "it was made from other atlases")
-        return lessons_from(arrays)
+    def read(self, decode: Callable[[Arrays], Value]) -> Value | None:
+        with suppress(RegqaError), open_archive(self.path, self.kind) as arrays:
+            return decode(arrays) if str(arrays["key"]) == self.key else None
+        return None
 
-
-def write_scorer(path: Path, scorer: Scorer, key: str) -> None:
-    write_archive(path, "scorer", key=key, **scorer_arrays(scorer))
-
-
-def read_scorer(path: Path, key: str) -> Scorer:
-    with open_archive(path, "scorer") as arrays:
-        require(str(arrays["key"]) == key, "it was made from other atlases")
-        return scorer_from(arrays)
+    def write(self, arrays: Arrays) -> None:
+        with suppress(WriteError):  # the folder may be someone else's
+            write_archive(self.path, self.kind, key=self.key, **arrays)
 
 
 def scorer_arrays(scorer: Scorer) -> Arrays:

@@ -1,13 +1,10 @@
 """Letting the atlases teach the scorer of other tools' masks."""
 
-from contextlib import suppress
-
 import numpy as np
 
-from regqa.core.errors import RegqaError, WriteError
 from regqa.execution.workers import Workers
 from regqa.fusion.scorer import Practice, Scorer, practise
-from regqa.study.lesson_files import read_scorer, write_scorer
+from regqa.study.lesson_files import scorer_arrays, scorer_from
 from regqa.study.teaching import Teachers, Trial
 
 
@@ -15,14 +12,12 @@ def scorers_of(teachers: Teachers, workers: Workers) -> dict[int, Scorer]:
     """For each group of atlases that is calibrated, from the cache or anew."""
     scorers = {}
     for group in (group for group, lessons in teachers.lessons.items() if lessons.calibration):
-        path, key = teachers.cache_file(group, "scorer"), teachers.key(group)
-        try:
-            scorers[group] = read_scorer(path, key)
-        except RegqaError:
+        cached = teachers.cached(group, "scorer")
+        if not (scorer := cached.read(scorer_from)):
             practice = workers.map("Practising on atlases", _practise, teachers, teachers.trials(group), teachers.name)
-            (scorers[group],) = workers.map("Learning to score", _fit, practice, [group], lambda _: "the atlases")
-            with suppress(WriteError):  # the folder may be someone else's
-                write_scorer(path, scorers[group], key)
+            (scorer,) = workers.map("Learning to score", _fit, practice, [group], lambda _: "the atlases")
+            cached.write(scorer_arrays(scorer))
+        scorers[group] = scorer
     return scorers
 
 

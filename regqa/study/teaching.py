@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from regqa.core.choices import Fusion
-from regqa.core.errors import RegqaError, WriteError
 from regqa.core.overlap import dice, label_sizes, mean_present
 from regqa.execution.workers import Workers
 from regqa.fusion.calibration import Trials
@@ -25,7 +22,7 @@ from regqa.fusion.vote import Vote, take_vote
 from regqa.io.files import fingerprint
 from regqa.quality.calibration import MIN_ATLASES
 from regqa.quality.suspects import suspect_labels
-from regqa.study.lesson_files import LESSONS_VERSION, read_lessons, write_lessons
+from regqa.study.lesson_files import LESSONS_VERSION, Cached, lesson_arrays, lessons_from
 from regqa.study.registered import Study
 from regqa.study.survey import CACHE_FOLDER
 
@@ -92,8 +89,9 @@ class Teachers:
             LESSONS_VERSION, self.fusion.value, self.study.registrations.fingerprint_among(self.groups[group])
         )
 
-    def cache_file(self, group: int, kind: str) -> Path:
-        return self.study.registrations.folder.path / CACHE_FOLDER / f".{kind}-{self.fusion.value}-{group}"
+    def cached(self, group: int, kind: str) -> Cached:
+        folder = self.study.registrations.folder.path / CACHE_FOLDER
+        return Cached(folder / f".{kind}-{self.fusion.value}-{group}", kind, self.key(group))
 
     def taught(self, workers: Workers) -> Teachers:
         """With every group's lessons, from the cache or anew."""
@@ -101,13 +99,12 @@ class Teachers:
         for group in range(len(self.groups)):
             if not self.trials(group):
                 lessons[group] = Lessons.none(self.fusion, self.study.label_count)
-            with suppress(RegqaError):
-                lessons[group] = read_lessons(self.cache_file(group, "lessons"), self.key(group))
+            elif known := self.cached(group, "lessons").read(lessons_from):
+                lessons[group] = known
         if pending := [group for group in range(len(self.groups)) if group not in lessons]:
             lessons |= _teach(self, pending, workers)
             for group in pending:
-                with suppress(WriteError):  # the folder may be someone else's
-                    write_lessons(self.cache_file(group, "lessons"), lessons[group], self.key(group))
+                self.cached(group, "lessons").write(lesson_arrays(lessons[group]))
         return replace(self, lessons=lessons)
 
 
