@@ -36,7 +36,7 @@ _SCAN_NORMS = {
     "explained": Norm(0.6, 0.04),
     "longest": Norm(0.05, 0.05),
     "shortest": Norm(-0.05, 0.05),
-    "extent": Norm(0, 0.06),
+    "extent": Norm(np.nan, 0.06),
     "size": Norm(0, 0.1),
     "mirror_lead": Norm(0.9, 0.01),
 }

@@ -27,7 +27,6 @@ class Judged(NamedTuple):
     """A target's labels, and for each label what is said of it. Volumes are in voxels, and NaN out of view."""
 
     fused: Fused
-    signs: LabelSigns
     doubts: Doubts
     flags: list[str]
     dice: np.ndarray
@@ -85,7 +84,7 @@ class Lessons:
                 )
                 if not is_given[at]:  # it may rightly be absent
                     dice[at] = low[at] = high[at] = np.nan
-        return Judged(fused, signs, doubts, reasons, dice, low, high, volume, volume / factor, volume * factor)
+        return Judged(fused, doubts, reasons, dice, low, high, volume, volume / factor, volume * factor)
 
     def _estimate(self, signs: LabelSigns) -> Estimates:
         if self.calibration:

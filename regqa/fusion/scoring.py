@@ -22,6 +22,7 @@ SWAPPED = "lies in the place of {}: swapped?"
 ISLANDS = "has stray islands"
 LEAK = "leaks beyond where any atlas puts it"
 INCOMPLETE = "lacks a part that the atlases are sure of"
+_NOT_FUSED = "the atlases do not find this label here"
 _CHANCE = 0.01
 _SIGNS = {LEAK: ("beyond", Norm(0.02, 0.012)), INCOMPLETE: ("uncovered", Norm(0.05, 0.025))}
 _LEAST_STRAY, _FEWEST_STRAY = 0.002, 3  # of the mask, and voxels; people leave a stray voxel too
@@ -60,7 +61,8 @@ def score_masks(masks: np.ndarray, judged: Judged, scorer: Scorer | None, names:
             dice, low, found = dice * judged.doubts.kept[at], low * 0, []
         elif doubts[at] and is_drawn[at]:  # the atlases are then a poor judge
             low, high = low * 0, high * 0 + 1
-        scores.append(Score(dice, low, high, "; ".join(filter(None, [*found, doubts[at]]))))
+        caveat = judged.flags[at].replace(flags.NOT_FOUND, _NOT_FUSED)
+        scores.append(Score(dice, low, high, "; ".join(filter(None, [*found, caveat]))))
     return scores
 
 

@@ -19,7 +19,7 @@ from regqa.pipeline.errors import count_verdicts, estimate_error
 from regqa.pipeline.estimate import estimate_dice, select_atlas
 from regqa.pipeline.exporting import check_exports
 from regqa.pipeline.reporting import report
-from regqa.pipeline.scoring import score
+from regqa.pipeline.scoring import ScoresFailed, score
 from regqa.pipeline.segmentation import segment
 from regqa.pipeline.status import status
 from regqa.pipeline.template import carry_template_labels, judge_against_template
@@ -51,7 +51,8 @@ def run(
     Each of the `settings` may also be given by its name, as in `partners=4`. A folder of `predictions` is
     remembered for as long as scores.csv is there.
     """
-    layout, settings, failure = Layout(Path(output)), settings.changed(options), None
+    layout, settings = Layout(Path(output)), settings.changed(options)
+    failure: RegqaError | None = None
     outputs = [*layout.tables, layout.loops, layout.scans, layout.report]
     (listing := read_cohort(cohort)).protect(outputs, [settings.forest, settings.transforms])
     with each_warning_once(), Workers(jobs) as workers:
@@ -74,7 +75,10 @@ def run(
                 compose_on_slurm(cohort, layout, settings.atlases, slurm)
             _segment(cohort, layout, settings.atlases, jobs, formats)
         if predictions:
-            score(cohort, layout.pairs, predictions, layout.scores, settings.atlases, jobs)
+            try:
+                score(cohort, layout.pairs, predictions, layout.scores, settings.atlases, jobs)
+            except ScoresFailed as error:
+                failure = failure or error
         _report(cohort, layout, survey, settings.atlases, jobs)
     if failure:
         raise failure

@@ -31,7 +31,7 @@ from regqa.study.loop_files import read_loops
 from regqa.study.pair_folder import CohortPairs
 from regqa.study.pair_work import PairIds
 from regqa.study.scan_tables import write_scan_rows
-from regqa.study.score_tables import prediction_of, read_score_rows, score_fingerprint
+from regqa.study.score_tables import is_current, prediction_of, read_score_rows
 from regqa.study.segment_folder import SegmentFolder
 from regqa.study.survey import Survey, survey_cohort
 from regqa.study.volume_tables import read_held_out_labels
@@ -113,13 +113,11 @@ def _pictures_for(flags: Sequence[object]) -> int:
 def _read_predictions(layout: Layout, registrations: CohortPairs) -> list[ShownPrediction]:
     predictions = []
     for name, rows in (read_score_rows(layout.scores) if layout.scores.exists() else {}).items():
-        path = prediction_of(layout.scores, rows)
-        is_whole = len(rows) > 1 and rows[-1].label == ALL and name in registrations.survey.cohort.places
-        if not (is_whole and path.exists() and rows[-1].fingerprint == score_fingerprint(registrations, path)):
+        if not is_current(layout.scores, rows, registrations):
             raise RegqaError(
                 f"{layout.scores}: is stale: {name}'s prediction or the study has changed; mend it with regqa score"
             )
-        predictions.append(ShownPrediction(path, rows[:-1], rows[-1]))
+        predictions.append(ShownPrediction(prediction_of(layout.scores, rows), rows[:-1], rows[-1]))
     return sorted(predictions, key=lambda each: np.nan_to_num(each.overall.dice, nan=1))
 
 

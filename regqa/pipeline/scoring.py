@@ -26,6 +26,10 @@ from regqa.study.survey import survey_cohort
 from regqa.study.teaching import Teachers
 
 
+class ScoresFailed(RegqaError):
+    """Some predictions could not be scored. All the others are in the table."""
+
+
 @dataclass
 class _Scoring:
     teachers: Teachers
@@ -80,7 +84,7 @@ def score(
     if repr(listed) != repr(earlier):  # its time tells later stages that nothing is new
         write_score_rows(output, listed)
     if problems:
-        raise RegqaError("\n".join(sorted(problems)))
+        raise ScoresFailed("\n".join(sorted(problems)))
     return listed
 
 

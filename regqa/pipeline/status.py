@@ -16,6 +16,7 @@ from regqa.study.layout import Layout
 from regqa.study.loop_files import read_loops
 from regqa.study.pair_folder import CohortPairs, PairFolder, State, changed_scans
 from regqa.study.plan import Plan, holds_imports
+from regqa.study.score_tables import is_current, read_score_rows
 from regqa.study.segment_folder import SegmentFolder
 from regqa.study.survey import survey_cohort
 from regqa.study.template import Template
@@ -80,16 +81,20 @@ def _output_states(layout: Layout, current: CohortPairs | None, settled: bool, h
         rows = segmentations.current_rows(read_dice_table(layout.dice))
         return rows is not None and all(map(segmentations.is_described, rows.values()))
 
-    def state(path: Path, source: State, is_current: Callable[[], bool]) -> State:
+    def scores_are_current() -> bool:
+        scored = read_score_rows(layout.scores).values()
+        return current is None or all(is_current(layout.scores, rows, current) for rows in scored)
+
+    def state(path: Path, source: State, is_fresh: Callable[[], bool]) -> State:
         if not path.exists():
             return State.MISSING
         try:
-            return State.DONE if source is State.DONE and is_current() else State.STALE
+            return State.DONE if source is State.DONE and is_fresh() else State.STALE
         except RegqaError:
             return State.DAMAGED
 
-    def follows(path: Path, source: Path) -> Callable[[], bool]:
-        return lambda: path.stat().st_mtime >= source.stat().st_mtime
+    def follows(path: Path, *sources: Path) -> Callable[[], bool]:
+        return lambda: all(path.stat().st_mtime >= source.stat().st_mtime for source in sources)
 
     pairs, segmentations = State.DONE if settled else State.STALE, SegmentFolder(layout.segmentations)
     errors = state(layout.errors, pairs, errors_are_current)
@@ -101,11 +106,15 @@ def _output_states(layout: Layout, current: CohortPairs | None, settled: bool, h
     loops = state(layout.loops, pairs, loops_are_current)
     dice = state(layout.dice, loops, estimates_are_current)
     segmented = state(segmentations.table, dice, segmentations_are_current)
+    scores = {layout.scores.name: state(layout.scores, pairs, scores_are_current)} if layout.scores.exists() else {}
+    sources = [segmentations.table, *[layout.scores] * len(scores)]
+    shown = segmented if set(scores.values()) <= {State.DONE} else State.STALE
     return {
         layout.errors.name: errors,
         layout.loops.name: loops,
         layout.dice.name: dice,
         layout.selection.name: state(layout.selection, dice, follows(layout.selection, layout.dice)),
         layout.segmentations.name: segmented,
-        layout.report.name: state(layout.report, segmented, follows(layout.report, segmentations.table)),
+        **scores,
+        layout.report.name: state(layout.report, shown, follows(layout.report, *sources)),
     }

@@ -22,7 +22,6 @@ ABSENT = "does not look like this structure: removed, or replaced by fluid or a 
 ODD_SIZE = "far larger or smaller than in the atlases"
 MIRRORED = "the scan seems to have left and right exchanged"
 WRONG_SPACING = "the scan is far larger or smaller than the atlases: is its spacing wrong?"
-ATLAS_FLAGS = (LACKS_LABEL, SUSPECT_ATLAS)  # about a row's atlas, not its target
 
 OUT_BELOW, _PARTLY_BELOW = 0.1, 0.8
 IN_VIEW = Norm(1, 0.025)
@@ -34,10 +33,6 @@ _CHANCE = 0.01  # that a whole structure is taken for a cut one
 
 def is_about_few(flag: str) -> bool:
     return re.search(FEW_ATLASES.format(r"\d+", r"\d+"), flag) is not None
-
-
-def is_about_atlases(flag: str) -> bool:
-    return flag.endswith(ATLAS_FLAGS) or is_about_few(flag)
 
 
 def summary_of(flags: Sequence[str], titles: Sequence[str]) -> list[str]:

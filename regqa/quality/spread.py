@@ -15,7 +15,7 @@ _MEAN_TO_SD = 1.2533
 class Norm(NamedTuple):
     """Of one measure, for when the atlases are too few to show it, or agree by chance."""
 
-    usual: float
+    usual: float  # NaN if only atlases can show it
     least_sd: float
 
 

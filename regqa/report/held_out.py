@@ -42,7 +42,7 @@ class HeldOut:
 class HeldOutScans:
     """What the fused labels show of whole scans."""
 
-    usual_dice: float = math.nan
+    usual_dice: float = 0.85  # of most cohorts, if this one has too few atlases to show its own
     pearson_r: float = math.nan  # of the means over labels
     can_order: bool = False
     error_correlation: float = 1.0  # between the labels of one scan

@@ -123,7 +123,7 @@ def scan_rows(cohort: Cohort, errors: ErrorTable, segmented: Segmented | None) -
                 [predictions[name].flag] * bool(predictions[name].flag),
             )
         elif predictions and name in shown:
-            estimate, findings = Estimate(), ["it has no prediction"]
+            estimate, findings = Estimate(), ["it has no prediction that could be scored"]
         share = estimate.dice / segmented.held_out_scans.usual_dice if segmented else math.nan
         findings = findings + ["its estimated Dice is low beside the atlases' own"] * (
             share < _DOUBTED and not findings

@@ -15,7 +15,7 @@ from regqa.fusion.scoring import score_masks
 from regqa.io.files import PathLike, short_fingerprint
 from regqa.io.predictions import prediction_fingerprint
 from regqa.io.tables import read_table, write_table
-from regqa.quality.flags import summary_of
+from regqa.quality.flags import ABSENT, summary_of
 from regqa.quality.spread import mean_with_interval
 from regqa.study.dice_tables import ALL
 from regqa.study.lesson_files import LESSONS_VERSION
@@ -50,8 +50,10 @@ def score_rows(
     unknown = np.setdiff1d(mask.voxels[mask.voxels != 0], values).tolist()
     rows += [ScoreRow(target, str(value), math.nan, math.nan, math.nan, UNKNOWN_LABEL) for value in unknown]
     dice, low, high = mean_with_interval(np.array([score[:3] for score in scores]), _CORRELATION).round(4).tolist()
-    flags = [score.flag if np.isfinite(score.dice) else "" for score in scores]
-    return [*rows, ScoreRow(target, ALL, dice, low, high, "; ".join(summary_of(flags, titles)))]
+    # A structure that seems absent needs a look, whatever the mask says of it.
+    raised = [row.flag * (not math.isnan(row.dice) or row.flag.startswith((ABSENT, UNKNOWN_LABEL))) for row in rows]
+    titles += [f"label {value}" for value in unknown]
+    return [*rows, ScoreRow(target, ALL, dice, low, high, "; ".join(summary_of(raised, titles)))]
 
 
 def score_fingerprint(registrations: CohortPairs, prediction: Path) -> str:
@@ -77,3 +79,10 @@ def read_score_rows(path: PathLike) -> dict[str, list[ScoreRow]]:
 
 def prediction_of(table: Path, rows: list[ScoreRow]) -> Path:
     return table.parent.resolve() / rows[0].prediction
+
+
+def is_current(table: Path, rows: list[ScoreRow], registrations: CohortPairs) -> bool:
+    """Whether one target's rows are whole, and about its prediction and the study as they are now."""
+    path, last = prediction_of(table, rows), rows[-1]
+    is_whole = len(rows) > 1 and last.label == ALL and last.target in registrations.survey.cohort.places
+    return is_whole and path.exists() and last.fingerprint == score_fingerprint(registrations, path)

@@ -144,7 +144,8 @@ class SegmentFolder:
             return [unknown._replace(label=row.label, name=row.name, flag=cause) for row in rows]
         counts = dict(zip(values, np.unique(labels.voxels[labels.voxels != 0], return_counts=True)[1], strict=True))
         changed = self._changed_labels(rows, labels)
-        kept = {row.label: row for row in rows if changed is not None and row.label not in changed}
+        own = [row for row in rows if not row.flag.startswith((EDITED, UNREADABLE))]  # the rest are of an earlier edit
+        kept = {row.label: row for row in own if changed is not None and row.label not in changed}
         return [
             kept[value]._replace(name=label_name(value), edited=edited)
             if value in kept

@@ -85,6 +85,7 @@ def test_scans_and_the_report_put_the_worst_prediction_first(scored):
 def test_a_rerun_remembers_the_predictions_and_scores_only_what_changed():
     before = rows_of("out/scores.csv")
     shutil.copy("truth/s10.nii.gz", "masks/s10.nii.gz")
+    assert "scores.csv: stale\nreport.html: stale" in regqa("status", ".", "out")
     assert "mend it with regqa score" in refusal("report", ".", "out")[0]
     regqa("run", ".", "-o", "out", "--partners", 0)
     after = rows_of("out/scores.csv")
@@ -106,7 +107,22 @@ def test_predictions_as_people_save_them_and_one_that_does_not_fit():
         for path in ("s.csv", "out/scores.csv")
     )
     assert found == clean
-    assert [row["flag"] for row in rows_of("s.csv") if row["label"] == "7"] == ["no atlas draws this label"]
+    flagged = [(row["label"], row["flag"]) for row in rows_of("s.csv") if row["target"] == "s5" and row["flag"]]
+    assert flagged == [("7", "no atlas draws this label"), ("all", "label 7: no atlas draws this label")]
+
+
+@pytest.mark.usefixtures("again")
+def test_a_structure_that_is_absent_or_a_mask_that_cannot_be_read_leaves_no_scan_good():
+    scan, labels = make_head(5)
+    save(Path("images/s5.nii.gz"), np.where(ndimage.binary_dilation(labels == 1), np.float32(400), scan))
+    save(Path("masks/s5.nii.gz"), labels & 2)
+    Path("masks/s6.nii.gz").write_text("xx")
+    (line,) = refusal("run", ".", "-o", "out", "--partners", 0)
+    assert "s6.nii.gz: " in line
+    scans = {row["id"]: row for row in rows_of("out/scans.csv")}
+    assert "does not look like this structure" in scans["s5"]["reason"]
+    assert "no prediction" in scans["s6"]["reason"]
+    assert "good" not in (scans["s5"]["verdict"], scans["s6"]["verdict"])
 
 
 def test_predictions_that_cannot_be_scored_are_refused_before_any_work(study):

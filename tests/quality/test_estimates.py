@@ -104,6 +104,18 @@ def test_too_few_atlases_give_an_estimate_but_no_interval(study, finished):
     assert all(0.7 < float(row["dice"]) < 0.99 for row in rows + fused)
 
 
+def test_with_too_few_atlases_a_large_scan_is_not_doubted_and_an_empty_prediction_fails(tmp_path):
+    cohort = make_cohort(tmp_path, 4, 2, shape=(96, 90))
+    save(cohort / "masks/s2.nii", np.zeros((96, 90), np.uint8))
+    shutil.copy(cohort / "truth/s3.nii.gz", cohort / "masks")
+    regqa("run", cohort, "-o", cohort / "out", "--predictions", cohort / "masks", "--jobs", 1)
+    assert all(
+        float(row["dice"]) > 0.85 and not row["flag"] for row in rows_of(cohort / "out/segmentations/volumes.csv")
+    )
+    verdicts = {row["id"]: row["verdict"] for row in rows_of(cohort / "out/scans.csv")}
+    assert (verdicts["s2"], verdicts["s3"]) == ("failed", "good")
+
+
 def test_a_targets_own_labels_reach_neither_its_estimate_nor_its_segmentation(study, finished):
     save(study / "labels/s6.nii.gz", voxels_of(study / "truth/s2.nii.gz"))
     regqa("run", study, "-o", study / "other", "--atlases", "s0,s1,s2,s3,s4")

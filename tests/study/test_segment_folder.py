@@ -121,3 +121,15 @@ def test_predictions_never_land_among_the_atlases(study):
         (line,) = refusal(*command)
         assert "would be taken for one of the cohort's own" in line
     assert contents(study) == before
+
+
+def test_a_second_edit_leaves_nothing_of_the_first_in_the_table(study):
+    path = study / "out/segmentations/s6.nii.gz"
+    own = voxels_of(path)
+    first, second = own.copy(), np.where(np.indices(own.shape)[2] > 12, own % 2, own)
+    first[:, :, 14:][own[:, :, 14:] == 1], first[2:5, 2:5, 2:5] = 0, 5
+    for edit in (first, second):
+        save(path, edit)
+        regqa(*segment(study))
+    volumes = {int(label): float(row["volume_ml"]) for label, row in rows_on(study, "s6").items()}
+    assert volumes == pytest.approx({label: (second == label).sum() * 3.75e-3 for label in volumes}, abs=1e-4)
