@@ -13,18 +13,19 @@ from typing import NamedTuple
 
 import click
 import numpy as np
+import SimpleITK as sitk
 from scipy import ndimage
 
 import regqa
-from measuring import cohort_argument, print_table, split_of, work_option, write_cohort
+from measuring import cohort_argument, print_table, run_peer_onto, split_of, work_option, write_cohort
+from peers import PEERS
 from regqa.core.choices import Fusion
 from regqa.core.image import Image, bounding_region
-from regqa.core.overlap import dice, label_sizes, mean_present
-from regqa.core.resample import warp_labels
+from regqa.core.overlap import dice, label_sizes, mean_present, number_labels
 from regqa.execution.workers import Workers
 from regqa.fusion import scoring
-from regqa.io.cohorts import read_cohort
-from regqa.io.pairs import read_pair
+from regqa.io.cohorts import Scan, read_cohort
+from regqa.io.images import read_labels
 from regqa.quality.scoring import coverage, pearson
 from regqa.study.pair_folder import CohortPairs
 from regqa.study.practice import scorers_of
@@ -95,6 +96,14 @@ def masks_of(truth: Image, scan: Image, label: int, rng: np.random.Generator) ->
         yield "swapped", np.select([mask, truth.voxels == other], [other, label], truth.voxels).astype(np.int32)
 
 
+def carried_by(peer: str, atlas: Scan, target: Scan, work: Path) -> Iterator[np.ndarray]:
+    """Nothing, if the peer gives up."""
+    (run,) = run_peer_onto(target, peer, [atlas], work)
+    if not run.gave_up():
+        labels, reference = sitk.ReadImage(str(atlas.labels), sitk.sitkUInt16), sitk.ReadImage(target.image)
+        yield read_labels(sitk.Resample(labels, reference, run.transform(), sitk.sitkLabelLinear)).voxels
+
+
 def summary(name: str, results: list[Result]) -> list[object]:
     true, estimate, low, high = np.array([result[2:6] for result in results]).T
     clear = (true < 0.7) | (true > 0.8)
@@ -110,12 +119,10 @@ def summary(name: str, results: list[Result]) -> list[object]:
 @click.option("--scans", "count", default=28, show_default=True, help="The first so many are used.")
 @click.option("--atlases", default=10, show_default=True)
 @click.option("--labels", "spoilt_labels", default=3, show_default=True, help="How many to spoil in each target.")
-@click.option(
-    "--carried", type=click.Path(exists=True, path_type=Path), multiple=True, help="Another tool's imported pairs."
-)
+@click.option("--peer", "peers", type=click.Choice(PEERS), multiple=True, help="Let it carry an atlas to each target.")
 @click.option("--jobs", type=int)
 def main(
-    cohort: Path, work: Path, count: int, atlases: int, spoilt_labels: int, carried: tuple[Path, ...], jobs: int | None
+    cohort: Path, work: Path, count: int, atlases: int, spoilt_labels: int, peers: tuple[str, ...], jobs: int | None
 ) -> None:
     logging.getLogger("regqa").setLevel(logging.ERROR)
     scans = [scan for scan in read_cohort(cohort).scans if scan.labels][:count]
@@ -137,14 +144,9 @@ def main(
             [("perfect", truth.voxels, drawn), ("fused", judged.fused.labels, drawn)],
             ((kind, mask, [label]) for label in some for kind, mask in masks_of(truth, target.grey.scan, label, rng)),
             (
-                (
-                    f"carried by {folder.name}",
-                    warp_labels(known.truth(at), read_pair(path).transform, truth.grid).voxels,
-                    drawn,
-                )
-                for folder in carried
-                for at, scan in enumerate(scans)
-                if (path := folder / scan.id / f"{scans[place].id}.npz").exists()
+                (f"carried by {peer}", number_labels(carried, study.registrations.survey.labels), drawn)
+                for peer in peers
+                for carried in carried_by(peer, scans[teachers.groups[0][place % atlases]], scans[place], work)
             ),
         )
         for kind, mask, judged_labels in masks:

@@ -58,8 +58,12 @@ def find_doubts(signs: LabelSigns, scan: ScanSigns, trials: Trials) -> Doubts:
         return excess(getattr(scan, name), getattr(trials.scan_signs, name), _SCAN_NORMS[name], chance)
 
     unlike = np.maximum(-whole("correlation"), -whole("explained"))
-    larger = np.median([whole(name, _AGREEING) for name in ("longest", "extent", "size")], axis=0)
-    smaller = -np.median([whole(name, _AGREEING) for name in ("shortest", "extent", "size")], axis=0)
+    # A scan that is cut short has a small extent and small labels too, but is not stretched.
+    sizes = whole("extent", _AGREEING), whole("size", _AGREEING)
+    larger, smaller = (
+        np.minimum(side * np.median([whole(name, _AGREEING), *sizes], axis=0), 2 * side * whole(name, _AGREEING))
+        for name, side in (("longest", 1), ("shortest", -1))
+    )
     # A registration cannot follow a spacing that is far off, but then the scan's extent shows it.
     extent = np.abs(whole("extent"))
     stretched = np.max([larger, smaller, np.minimum(unlike, extent)], axis=0)
