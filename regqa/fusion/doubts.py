@@ -17,6 +17,7 @@ _ALONE, _AGREEING, _ON_AVERAGE = 0.002, 0.005, 0.033
 _KEPT, _KEPT_IF_UNLIKE = ((1.1, 1.45, 2), (1, 0.5, 0)), ((1.4, 2.6), (1, 0))
 _MOST_EXCESS = 2  # that one of several signs counts with
 _UNSEEN = 0.3, 3.5  # the excess out of view that makes a cut: of a label that is unusually close to an edge, and of any
+_GROSS = 3.5  # of excess; past this, one sign alone says how far a doubted label is marked down
 _KEPT_IF_MIRRORED = 0.2
 _OTHER_UNITS = 6  # the excess of an extent that no crop explains
 _NOTHING_ALIKE = 2.5  # the excess of a scan that is something else altogether, mirrored or not
@@ -70,7 +71,8 @@ def find_doubts(signs: LabelSigns, scan: ScanSigns, trials: Trials) -> Doubts:
     mirrored = is_mirrored(scan.mirror_lead.item()) & (whole("mirror_lead", _AGREEING) > 1) & (unlike < _NOTHING_ALIKE)
     greys = [own(name, _ON_AVERAGE) for name in ("misfit", "mismatch", "unevenness")]
     greys += [np.abs(own(name, _ON_AVERAGE)) for name in ("offset", "contrast", "rank")]
-    absent, odd_size = np.sqrt(np.mean(np.clip(greys, 0, _MOST_EXCESS) ** 2, axis=0)), np.abs(own("size"))
+    together, odd_size = np.sqrt(np.mean(np.clip(greys, 0, _MOST_EXCESS) ** 2, axis=0)), np.abs(own("size"))
+    absent = np.where(together > 1, np.maximum(together, np.max(greys, axis=0) / _GROSS), together)
     at_edge = np.max([own(f"contact_{axis}") for axis in "xyz"], axis=0)
     unseen = -own("in_view")
     is_out, is_cut = signs.in_view < flags.OUT_BELOW, unseen > np.where(at_edge > 1, *_UNSEEN)

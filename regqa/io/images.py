@@ -71,7 +71,8 @@ def read_mask(source: ImageSource, scan: Storage) -> np.ndarray:
             blocks = [structure.block for structure in found[0]]
             mask = Block.union(blocks).padded(scan.grid) if blocks else np.zeros(0, bool)
         else:
-            mask = np.ascontiguousarray(as_mask(read_fitted(source, scan.grid).voxels))
+            # Most masks fill their whole box, so another scan's could not be told from a crop.
+            mask = np.ascontiguousarray(as_mask(read_fitted(source, scan.grid, may_be_cropped=False).voxels))
         if not mask.any():
             raise ValueError("is empty, so no voxel would count")
     return mask

@@ -13,7 +13,7 @@ from regqa.io.image_files import PICTURES, suffix_of
 _LABEL_ROUNDING = 0.02
 
 
-def read_fitted(source: ImageSource, grid: Grid | None) -> Image:
+def read_fitted(source: ImageSource, grid: Grid | None, may_be_cropped: bool = True) -> Image:
     """In the file's own type, on `grid` if that is given. Around a cropped map lies 0."""
     stored, storage = decode(source, labels=True)
     inside, own = storage.to_inside(stored), storage.grid
@@ -21,7 +21,7 @@ def read_fitted(source: ImageSource, grid: Grid | None) -> Image:
     if grid is None or grid.matches(own) or (is_picture and grid.shape == own.shape):
         return Image(inside, grid or own)
     block = on_lattice(np.nan_to_num(stored).reshape(storage.volume_shape), storage.affine, grid)
-    if block is None or not is_crop(block, grid):
+    if block is None or not (is_crop(block, grid) and (may_be_cropped or block.voxels.shape == grid.shape)):
         raise misfit(own, grid)
     return Image(block.padded(grid), grid)
 

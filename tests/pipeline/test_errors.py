@@ -34,7 +34,7 @@ def test_a_cohort_without_labels_runs_and_an_odd_scan_takes_the_blame(unlabelled
     assert all((row["verdict"] == "good") == ("odd" not in (row["moving"], row["fixed"])) for row in pairs)
     assert [float(row["risk"]) for row in pairs] == sorted((float(row["risk"]) for row in pairs), reverse=True)
     assert "most pairs of odd" in pairs[0]["reason"]
-    assert list(scans[0]) == ["id", "verdict", "dice", "low", "high", "error_mm", "reason", "review"]
+    assert list(scans[0]) == ["id", "verdict", "dice", "low", "high", "error_mm", "reason", "review", "fused_dice"]
     assert [(row["id"], row["verdict"]) for row in scans if row["verdict"] != "good"] == [("odd", "failed")]
     assert "6 are good, 0 need a look and 1 failed" in (out / "report.html").read_text("utf-8")
 

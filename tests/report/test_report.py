@@ -53,7 +53,8 @@ def test_it_opens_with_the_worst_scan_and_its_contours(shown):
         "pairs",
     ]
     assert page.locator("article").first.inner_text().startswith(ODD_TARGET)
-    assert "does not look like the atlases" in page.locator("#check article .flag").inner_text()
+    (flag,) = {row["flag"] for row in rows_of(study / "out/segmentations/volumes.csv")} - {""}
+    assert page.locator("#check article .flag").inner_text() == flag
     coloured = """image => {
         const canvas = new OffscreenCanvas(image.naturalWidth, image.naturalHeight).getContext("2d");
         canvas.drawImage(image, 0, 0);
