@@ -1,7 +1,7 @@
 """Islands and holes, which a label may have only if the atlases draw it with them."""
 
 import numpy as np
-from scipy import ndimage
+import scipy  # loads ndimage when it is first used, which a run with nothing to do never does
 
 from regqa.core.image import Region, bounding_region
 from regqa.fusion.probabilities import Probabilities
@@ -11,7 +11,7 @@ _TRIFLE = 0.005  # of a label: slips of the brush
 
 
 def islands_of(mask: np.ndarray) -> np.ndarray:
-    pieces, count = ndimage.label(mask, np.ones((3, 3, 3)))
+    pieces, count = scipy.ndimage.label(mask, np.ones((3, 3, 3)))
     if count < 2:
         return np.zeros_like(mask)
     sizes = np.bincount(pieces[mask])
@@ -20,7 +20,7 @@ def islands_of(mask: np.ndarray) -> np.ndarray:
 
 def holes_in(mask: np.ndarray) -> np.ndarray:
     rim = [(int(size > 1),) * 2 for size in mask.shape]
-    pieces, _ = ndimage.label(np.pad(~mask, rim, constant_values=True))
+    pieces, _ = scipy.ndimage.label(np.pad(~mask, rim, constant_values=True))
     inner = tuple(slice(before, before + size) for (before, _), size in zip(rim, mask.shape, strict=True))
     return ~mask & (pieces[inner] != pieces.flat[0])
 
@@ -28,7 +28,7 @@ def holes_in(mask: np.ndarray) -> np.ndarray:
 def wholeness(labels: np.ndarray, label_count: int) -> np.ndarray:
     """For each label, whether it is free of islands, and whether of empty holes. NaN where it is not drawn."""
     found = np.full((label_count, 2), np.nan)
-    for label, box in enumerate(ndimage.find_objects(labels, label_count), 1):
+    for label, box in enumerate(scipy.ndimage.find_objects(labels, label_count), 1):
         if box:
             mask = labels[box] == label
             flaws = islands_of(mask), holes_in(mask) & (labels[box] == 0)

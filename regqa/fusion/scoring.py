@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+import scipy  # loads ndimage when it is first used, which a run with nothing to do never does
 
 from regqa.core.image import IDENTITY, Grid, Image
 from regqa.core.overlap import dice_between, label_sizes
@@ -72,7 +72,7 @@ def _measure(masks: np.ndarray, judged: Judged, scorer: Scorer | None) -> tuple[
     grid, to_ballot = ballot.target.grid, ballot.target.grid.voxel_volume / ballot.grid.voxel_volume
     numbers, signs = np.full((count, 3), np.nan), np.full((len(MaskSigns._fields), count), np.nan)
     has_islands = np.zeros(count, bool)
-    for label, around in enumerate(ndimage.find_objects(masks, count), 1):
+    for label, around in enumerate(scipy.ndimage.find_objects(masks, count), 1):
         if around and label in ballot.boxes:
             meter, whole = MaskMeter(judged.fused, label), masks[around] == label
             own, box = grid.cropped(around), ballot.grid.cropped(meter.box)
@@ -92,7 +92,7 @@ def _moved(mask: np.ndarray, start: Grid, end: Grid) -> np.ndarray:
 
 def _without_strays(mask: np.ndarray, plausible: np.ndarray) -> np.ndarray:
     """Its main piece, and those that lie mostly where some atlas comes near."""
-    pieces, _ = ndimage.label(mask, np.ones((3, 3, 3)))
+    pieces, _ = scipy.ndimage.label(mask, np.ones((3, 3, 3)))
     sizes, near = (np.bincount(pieces[mask], weights) for weights in (None, plausible[mask]))
     is_kept = 2 * near > sizes
     is_kept[(near if near.any() else sizes).argmax()] = True

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 import numpy as np
-from scipy import ndimage
+import scipy  # loads ndimage when it is first used, which a run with nothing to do never does
 
 from regqa.core.assessment import Assessment
 from regqa.core.box_filter import box_mean
@@ -66,7 +66,7 @@ def _unusual_places(compared: Mapping[Key, Comparison]) -> dict[Key, Finding]:
     content = np.mean([np.isfinite(errors.voxels) for errors, _ in sample], axis=0) > 0.5
     if not content.any():
         return {}
-    usual = _typical([ndimage.maximum_filter(local.misfit, _NEAR) for _, local in sample])
+    usual = _typical([scipy.ndimage.maximum_filter(local.misfit, _NEAR) for _, local in sample])
     usual += _LEAST_MISFIT * np.median(usual[content]) + _TRIFLING_MISFIT
     # Where scans seldom match, as in the neck, no registration is expected to be right.
     match = _typical([local.match for _, local in sample])
