@@ -7,6 +7,7 @@ the same registrations, on the first split. With --partners, the splits are repe
 import itertools
 import logging
 import shutil
+import statistics
 from collections import defaultdict
 from pathlib import Path
 
@@ -72,6 +73,7 @@ class Trial:
         self.estimates: dict[str, list[np.ndarray]] = defaultdict(list)  # true, dice, low and high, by atlas
         self.fused: dict[str, list[float]] = defaultdict(list)  # by target, the mean over labels
         self.rivals: dict[str, list[tuple[float, float]]] = defaultdict(list)  # theirs, and the weighted fusion's
+        self.totals: list[tuple[float, float]] = []  # the true and the fused volume of all labels together
         self.volumes: list[tuple[VolumeRow, tuple[float, float]]] = []  # with the true Dice and volume
 
     def dice(self, numbered: np.ndarray, target: str) -> np.ndarray:
@@ -112,12 +114,14 @@ class Trial:
         rows = segment(
             self.cohort, self.work / "pairs", self.work / "calibrated.csv", folder, fusion, atlases, self.jobs
         )
-        for target, own in itertools.groupby(rows, lambda row: row.target):
+        for target, group in itertools.groupby(rows, lambda row: row.target):
+            own = list(group)
             true = self.dice(number_labels(read_labels(folder / f"{target}.nii.gz").voxels, self.values), target)
             reached[target] = float(np.nanmean(true))
             if fusion == "weighted" and not tag:
                 voxel = read_storage(self.scans[target].image).voxel_volume / 1000
                 volumes = label_sizes(self.truth[target].voxels, len(self.values)) * voxel
+                self.totals.append((volumes.sum(), np.nansum([row.volume_ml for row in own])))
                 by_label = dict(zip(self.values.tolist(), zip(true, volumes, strict=True), strict=True))
                 self.volumes += [(row, by_label[row.label]) for row in own if by_label[row.label][1]]
         self.fused[fusion + tag] += reached.values()
@@ -159,6 +163,7 @@ class Trial:
             "inside interval": coverage(true, low, high),
             "volume inside interval": coverage(true_volume, least, most),
             "volume slope": np.polyfit(true_volume / usual, np.nan_to_num(volume) / usual, 1)[0],
+            "that of all labels together": statistics.linear_regression(*zip(*self.totals, strict=True)).slope,
             "flagged": float(np.mean([bool(row.flag) for row in rows])),
         }
 

@@ -62,8 +62,7 @@ def read_dice_table(path: PathLike) -> DiceTable:
     fingerprints: set[str] = set()
     has_stamps = False
     for row in read_table(path, ("atlas", "target", "label", "dice")):
-        label = ALL if row.text("label").casefold() == ALL else _label(row)
-        key = row.text("atlas"), row.text("target"), label
+        key = row.text("atlas"), row.text("target"), (label := label_in(row))
         if key in rows:
             raise row.problem(f"atlas {key[0]}, target {key[1]} and label {label} are listed twice")
         if "fingerprint" in row.columns and "fingerprint" not in row.cells and fingerprints - {""}:
@@ -83,7 +82,9 @@ def read_dice_table(path: PathLike) -> DiceTable:
     return DiceTable([*rows.values(), *_missing_means(rows.values())], max(fingerprints))
 
 
-def _label(row: Row) -> str:
+def label_in(row: Row) -> str:
+    if row.text("label").casefold() == ALL:
+        return ALL
     if (value := row.number("label")) % 1:
         raise row.problem(f"label is {row['label']!r}, which is neither a whole number nor {ALL}")
     return f"{value:.0f}"

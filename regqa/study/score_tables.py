@@ -17,7 +17,7 @@ from regqa.io.predictions import prediction_fingerprint
 from regqa.io.tables import read_table, write_table
 from regqa.quality.flags import ABSENT, summary_of
 from regqa.quality.spread import mean_with_interval
-from regqa.study.dice_tables import ALL
+from regqa.study.dice_tables import ALL, label_in
 from regqa.study.lesson_files import LESSONS_VERSION
 from regqa.study.pair_folder import CohortPairs
 
@@ -66,15 +66,15 @@ def write_score_rows(path: PathLike, rows: list[ScoreRow]) -> None:
 
 
 def read_score_rows(path: PathLike) -> dict[str, list[ScoreRow]]:
-    """By target."""
+    """By target, with the row for all labels last however the table was sorted."""
     rows: dict[str, list[ScoreRow]] = {}
     for row in read_table(path, ScoreRow._fields[:6]):
         numbers = [row.number(column, math.nan) for column in ("dice", "low", "high")]
         texts = [row[column] for column in ScoreRow._fields[5:]]
         rows.setdefault(row.text("target"), []).append(
-            ScoreRow._make([row.text("target"), row.text("label").casefold(), *numbers, *texts])
+            ScoreRow._make([row.text("target"), label_in(row), *numbers, *texts])
         )
-    return rows
+    return {target: sorted(own, key=lambda row: row.label == ALL) for target, own in rows.items()}
 
 
 def prediction_of(table: Path, rows: list[ScoreRow]) -> Path:

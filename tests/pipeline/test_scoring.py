@@ -92,6 +92,10 @@ def test_a_rerun_remembers_the_predictions_and_scores_only_what_changed():
     assert [row for row in after if row["target"] != "s10"] == before[3:]
     assert all(float(row["dice"]) > 0.9 for row in after if row["target"] == "s10")
     assert "report.html is up to date" in regqa("run", ".", "-o", "out", "--partners", 0)
+    header, *lines = Path("out/scores.csv").read_text().splitlines()
+    Path("out/scores.csv").write_text("\n".join([header, *reversed(lines)]))
+    regqa("report", ".", "out", "-o", "sorted.html")
+    assert Path("sorted.html").read_bytes() == Path("out/report.html").read_bytes()
 
 
 @pytest.mark.usefixtures("again")
