@@ -22,6 +22,8 @@ from regqa.quality.calibration import MIN_ATLASES, uncalibrated
 from regqa.quality.rare_labels import is_rare
 from regqa.quality.target import Target
 
+_GOOD_CORRELATION = 0.6  # along a fused edge; sound hearts reach no more
+
 
 class Judged(NamedTuple):
     """A target's labels, and for each label what is said of it. Volumes are in voxels, and NaN out of view."""
@@ -89,4 +91,5 @@ class Lessons:
     def _estimate(self, signs: LabelSigns) -> Estimates:
         if self.calibration:
             return self.calibration.estimate(signs)
-        return Estimates(uncalibrated(signs.agreement, signs.correlation), *np.full((3, len(signs.size)), np.nan))
+        dice = uncalibrated(signs.agreement, signs.correlation, _GOOD_CORRELATION)
+        return Estimates(dice, *np.full((3, len(signs.size)), np.nan))

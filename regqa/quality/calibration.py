@@ -77,9 +77,9 @@ def centred_samples(features: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray
     return (features - mean_present(features, axis=0))[known], (truth - mean_present(truth, axis=0))[known]
 
 
-def uncalibrated(agreement: np.ndarray, correlation: np.ndarray) -> np.ndarray:
+def uncalibrated(agreement: np.ndarray, correlation: np.ndarray, good: float = _GOOD_CORRELATION) -> np.ndarray:
     """Agreement with the vote, marked down where the grey fits badly: few atlases agree too easily."""
-    return agreement * (correlation / _GOOD_CORRELATION).clip(0, 1)
+    return agreement * (correlation / good).clip(0, 1)
 
 
 def _with_mean(dice: np.ndarray, counted: np.ndarray) -> np.ndarray:
