@@ -14,7 +14,7 @@ import numpy as np
 from scipy import ndimage
 
 import regqa
-from measuring import cohort_argument, print_table, split_of, work_option, write_cohort
+from measuring import atlases_option, cohort_argument, print_table, scans_option, split_of, work_option, write_cohort
 from regqa.core.image import Grid, Image, scale_and_shift
 from regqa.io.cohorts import read_cohort
 from regqa.io.images import read_image, read_labels
@@ -52,8 +52,8 @@ def spoilt(image: Image, mask: np.ndarray, rng: np.random.Generator) -> Iterator
 @click.command(help=__doc__)
 @cohort_argument
 @work_option
-@click.option("--scans", "count", default=28, show_default=True, help="The first so many are used.")
-@click.option("--atlases", default=10, show_default=True)
+@scans_option
+@atlases_option
 @click.option("--targets", default=6, show_default=True)
 @click.option("--labels", help="The values to spoil, in turn, with commas between them.  [default: all]")
 @click.option("--jobs", type=int)

@@ -15,7 +15,7 @@ import click
 import numpy as np
 import SimpleITK as sitk
 
-from measuring import cohort_argument, print_table, split_of, work_option, write_cohort
+from measuring import atlases_option, cohort_argument, print_table, scans_option, split_of, work_option, write_cohort
 from regqa.core.image import Image, bounding_region
 from regqa.core.overlap import dice, label_sizes, number_labels
 from regqa.core.resample import warp_image, warp_labels
@@ -171,8 +171,8 @@ class Trial:
 @click.command(help=__doc__)
 @cohort_argument
 @work_option
-@click.option("--scans", "count", default=28, show_default=True, help="The first so many are used.")
-@click.option("--atlases", default=10, show_default=True)
+@scans_option
+@atlases_option
 @click.option("--splits", default=5, show_default=True)
 @click.option("--fusions", default="weighted,majority,best", show_default=True)
 @click.option("--rivals", default="staple,jlf", show_default=True)

@@ -17,7 +17,16 @@ import SimpleITK as sitk
 from scipy import ndimage
 
 import regqa
-from measuring import cohort_argument, print_table, run_peer_onto, split_of, work_option, write_cohort
+from measuring import (
+    atlases_option,
+    cohort_argument,
+    print_table,
+    run_peer_onto,
+    scans_option,
+    split_of,
+    work_option,
+    write_cohort,
+)
 from peers import PEERS
 from regqa.core.choices import Fusion
 from regqa.core.image import Image, bounding_region
@@ -116,8 +125,8 @@ def summary(name: str, results: list[Result]) -> list[object]:
 @click.command(help=__doc__)
 @cohort_argument
 @work_option
-@click.option("--scans", "count", default=28, show_default=True, help="The first so many are used.")
-@click.option("--atlases", default=10, show_default=True)
+@scans_option
+@atlases_option
 @click.option("--labels", "spoilt_labels", default=3, show_default=True, help="How many to spoil in each target.")
 @click.option("--peer", "peers", type=click.Choice(PEERS), multiple=True, help="Let it carry an atlas to each target.")
 @click.option("--jobs", type=int)

@@ -27,6 +27,8 @@ print(json.dumps([usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024]))
 """
 
 cohort_argument = click.argument("cohort", type=click.Path(exists=True, path_type=Path))
+scans_option = click.option("--scans", "count", default=28, show_default=True, help="The first so many are used.")
+atlases_option = click.option("--atlases", default=10, show_default=True)
 work_option = click.option(
     "--work",
     type=click.Path(path_type=Path),

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+MASK_VALUE = 255  # what a mask of one structure is often saved as, in place of its label
+
 
 def dice_from_counts(shared: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Dice for each label, and NaN where neither map has the label."""

@@ -8,6 +8,7 @@ import numpy as np
 from regqa.core.errors import RegqaError
 from regqa.core.image import Image
 from regqa.core.messages import log, some_of
+from regqa.core.overlap import MASK_VALUE
 from regqa.io import exports
 from regqa.io.decoding import ImageSource
 from regqa.io.drawings import read_drawing
@@ -16,8 +17,6 @@ from regqa.io.image_files import files_of, named_images
 from regqa.io.legends import Legend
 from regqa.io.nifti import is_nifti
 from regqa.io.storage import Storage
-
-_MASK_VALUE = 255
 
 
 def find_predictions(folder: Path, targets: list[str]) -> dict[str, Path]:
@@ -46,6 +45,6 @@ def prediction_fingerprint(path: Path) -> str:
 def read_prediction(source: ImageSource, scan: Storage, values: np.ndarray, names: Mapping[int, str]) -> Image:
     """With the `values` of the atlases' labels. Named structures are matched by the labels' `names`."""
     labels = read_drawing(source, scan, Legend(dict(names)).completed(values.tolist()).names).labels
-    if len(values) == 1 and labels.voxels.max() in (1, _MASK_VALUE) and not (labels.voxels % labels.voxels.max()).any():
+    if len(values) == 1 and labels.voxels.max() in (1, MASK_VALUE) and not (labels.voxels % labels.voxels.max()).any():
         return Image(((labels.voxels > 0) * values[0]).astype(np.int32), labels.grid)  # a mask can mean no other
     return labels

@@ -127,8 +127,9 @@ def _held_out(teachers: Teachers) -> list[HeldOutLabel]:
     for group, lessons in teachers.lessons.items():
         if calibration := lessons.calibration:
             numbers = np.stack([lessons.trials.dice, *calibration.around(calibration.held_out)[:3]], axis=-1).round(4)
+            names = [teachers.name(trial) for trial in teachers.trials(group)]
             for turn, at in np.argwhere(np.isfinite(numbers).all(axis=-1)).tolist():
-                key = teachers.name(teachers.trials(group)[turn]), values[at]
+                key = names[turn], values[at]
                 rows.setdefault(key, HeldOutLabel(*key, *numbers[turn, at].tolist()))
     return [rows[key] for key in sorted(rows)]
 

@@ -12,7 +12,7 @@ from regqa.core.assessment import Assessment
 from regqa.core.choices import Verdict
 from regqa.core.image import Image
 from regqa.core.messages import log, some_of
-from regqa.core.overlap import restore_labels
+from regqa.core.overlap import label_sizes, restore_labels
 from regqa.core.resample import warp_labels
 from regqa.execution.workers import Workers
 from regqa.io.cohorts import TEMPLATE
@@ -143,7 +143,7 @@ def _carry(work: _Carrying, name: str) -> None:
     carried = warp_labels(labels, transform.inverse, storage.grid).voxels
     staged = work.folder.staged_file(name)
     write_image(staged, restore_labels(carried, values), storage)
-    counts, stamps = np.bincount(carried.ravel(), minlength=len(values) + 1)[1:], (work.recipe(name), checksum(staged))
+    counts, stamps = label_sizes(carried, len(values)), (work.recipe(name), checksum(staged))
     rows = [
         VolumeRow(name, value, "", millilitres(count, storage.voxel_volume), math.nan, "", "", *stamps)
         for value, count in zip(values.tolist(), counts.tolist(), strict=True)

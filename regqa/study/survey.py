@@ -14,7 +14,7 @@ import numpy as np
 from regqa.core import limits
 from regqa.core.errors import RegqaError, WriteError
 from regqa.core.image import Image
-from regqa.core.overlap import number_labels
+from regqa.core.overlap import MASK_VALUE, number_labels
 from regqa.execution.workers import Failure, Workers
 from regqa.io.cohorts import Cohort, Scan
 from regqa.io.drawings import read_drawing
@@ -27,7 +27,6 @@ from regqa.study.label_matching import match_labels, report_drawings
 from regqa.study.template import Template, study_cohort
 
 CACHE_FOLDER = ".scans"  # in the pairs folder; deleting it costs only time
-_MASK_VALUE = 255
 _BYTES_WORTH_WORKERS = 30_000_000
 
 
@@ -42,8 +41,8 @@ class Survey:
     @cached_property
     def labels(self) -> np.ndarray:
         """Every label's value. A mask saved as 0 and 255 means the label that the other atlases draw."""
-        values = {value for facts in self.facts if facts.label_values != [_MASK_VALUE] for value in facts.label_values}
-        return np.array(sorted(values) or [_MASK_VALUE] * bool(self.cohort.atlases), np.int64)
+        values = {value for facts in self.facts if facts.label_values != [MASK_VALUE] for value in facts.label_values}
+        return np.array(sorted(values) or [MASK_VALUE] * bool(self.cohort.atlases), np.int64)
 
     def by_id(self, fact: str) -> dict[str, str]:
         return {scan.id: getattr(facts, fact) for scan, facts in zip(self.cohort.scans, self.facts, strict=True)}
@@ -66,7 +65,7 @@ class Survey:
         on_scan = read_storage(scan.image) if is_dicom(scan.labels) else (image or read_image(scan.image)).grid
         drawing, matched = read_drawing(scan.labels, on_scan, dict(sorted(scan.listed))), self.facts[atlas].label_values
         labels = drawing.labels
-        values = self.labels if _MASK_VALUE in self.labels or matched != [_MASK_VALUE] else np.array([_MASK_VALUE])
+        values = self.labels if MASK_VALUE in self.labels or matched != [MASK_VALUE] else np.array([MASK_VALUE])
         if drawing.structures:
             own = np.array([drawing.legend.value_of(each.name) for each in drawing.structures])
             places = number_labels(np.array([0, *matched]), values)
@@ -124,7 +123,7 @@ def _problems_between(cohort: Cohort, found: dict[Scan, Facts]) -> list[str]:
         problems.append(f"{cohort.path}: has {len(cohort.scans)} scans, and a loop needs at least three")
     readable = [(scan, found[scan]) for scan in cohort.scans if scan in found]
     usual_ndim = 3 if 2 * sum(facts.ndim == 3 for _, facts in readable) >= len(readable) else 2
-    drawn = {value for _, facts in readable if facts.label_values != [_MASK_VALUE] for value in facts.label_values}
+    drawn = {value for _, facts in readable if facts.label_values != [MASK_VALUE] for value in facts.label_values}
     if len(drawn) > limits.LABELS:
         problems.append(f"{cohort.path}: its atlases draw {len(drawn):,} labels; the limit is {limits.LABELS:,}")
     first_with: dict[str, Scan] = {}
@@ -136,7 +135,7 @@ def _problems_between(cohort: Cohort, found: dict[Scan, Facts]) -> list[str]:
                 f"{scan.image}: {scan.id!r} is the same scan as {twin.id!r} ({twin.image}), "
                 "which would flatter the estimates"
             )
-        if facts.label_values == [_MASK_VALUE] and len(drawn) > 1 and _MASK_VALUE not in drawn:
+        if facts.label_values == [MASK_VALUE] and len(drawn) > 1 and MASK_VALUE not in drawn:
             problems.append(
                 f"{scan.labels}: is a mask of 0 and 255, but the other atlases draw {len(drawn)} labels, "
                 "so it is unclear which it means"
