@@ -13,6 +13,7 @@ _NAMES_BY_MODULE = {
     "core.errors": ("RegqaError",),
     "execution.shards": ("Shard",),
     "execution.slurm": ("Slurm",),
+    "pipeline.accepting": ("accept",),
     "pipeline.all_pairs": ("PairSettings", "PairsFailed", "register_all_pairs"),
     "pipeline.assessment": ("assess",),
     "pipeline.chain": ("run",),

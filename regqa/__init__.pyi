@@ -3,6 +3,7 @@ from regqa.core.assessment import Assessment as Assessment
 from regqa.core.errors import RegqaError as RegqaError
 from regqa.execution.shards import Shard as Shard
 from regqa.execution.slurm import Slurm as Slurm
+from regqa.pipeline.accepting import accept as accept
 from regqa.pipeline.all_pairs import PairSettings as PairSettings
 from regqa.pipeline.all_pairs import PairsFailed as PairsFailed
 from regqa.pipeline.all_pairs import register_all_pairs as register_all_pairs

@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from regqa import __version__
-from regqa.cli import cohorts, masks, quality, scans, transforms
+from regqa.cli import cohorts, masks, quality, review, scans, transforms
 from regqa.core.errors import RegqaError
 from regqa.execution.process import ONE_THREAD, collect_garbage_seldom, spare_nibabel_pydicom
 
@@ -79,7 +79,8 @@ for command in (
     masks.score,
     masks.pack,
     masks.apply,
-    quality.report,
+    review.report,
+    review.accept,
     cohorts.status,
     transforms.warp,
     transforms.warp_points,

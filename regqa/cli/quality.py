@@ -90,22 +90,6 @@ def segment(**settings: Any) -> None:
 
 @click.command()
 @options.cohort
-@options.path_argument("folder")
-@click.option("-o", "--output", type=options.PATH, metavar="FILE", help="The page.  [default: FOLDER/report.html]")
-@options.atlases
-@options.jobs
-def report(**settings: Any) -> None:
-    """Show what needs a look, as one HTML file.
-
-    FOLDER is laid out as run leaves it.
-    """
-    from regqa.pipeline.reporting import report
-
-    report(**settings)
-
-
-@click.command()
-@options.cohort
 @options.pairs
 @options.output("The folder for tables and plots.", "DIR")
 @click.option(

@@ -72,6 +72,14 @@ class Verdict(Choice):
         return list(Verdict).index(self)
 
 
+class Decision(Choice):
+    """A person's, on one scan."""
+
+    ACCEPTED = "accepted"
+    REJECTED = "rejected"
+    UNDECIDED = "undecided"
+
+
 class Correction(Choice):
     """What a study can be given in place of its automatic defaults."""
 

@@ -104,6 +104,10 @@ class Grid:
     def centre(self) -> np.ndarray:
         return apply_matrix(self.affine, (np.array(self.shape) - 1) / 2)
 
+    def nearest(self, point: np.ndarray) -> np.ndarray:
+        """The indices of the voxel that is nearest to a point."""
+        return np.rint(apply_matrix(self.inverse, point)).astype(int).clip(0, np.array(self.shape) - 1)
+
     def corners(self) -> np.ndarray:
         """The eight outer corners of the field of view."""
         return apply_matrix(self.affine, box_corners([-0.5] * 3, np.array(self.shape) - 0.5))

@@ -14,6 +14,7 @@ class Scan:
     labels: Path | None
     mask: Path | None = None  # of the voxels that count in registration
     listed: frozenset[tuple[int, str]] = frozenset()  # dataset.json's labels, which choose among named structures
+    is_automatic: bool = False  # its labels are a program's, which a person has accepted as they are
 
     def sources(self) -> list[Path]:
         return [path for path in (self.image, self.labels, self.mask) if path]

@@ -90,7 +90,7 @@ def write_segmentation(path: Path, stored: np.ndarray, storage: Storage, legend:
         for key, text in fields.items():
             image.SetMetaData(f"Segment{number}_{key}", text)
     with itk_failure("cannot be written"):
-        sitk.WriteImage(image, path, useCompression=True)
+        sitk.WriteImage(image, path, useCompression=True, imageIO="NrrdImageIO")
 
 
 def _colour(text: str) -> str:

@@ -23,6 +23,7 @@ from regqa.io.pairs import write_pair
 from regqa.study.corrections import RECORD_NAME, Corrections
 from regqa.study.forecast import describe_work, pair_seconds
 from regqa.study.layout import Layout
+from regqa.study.members import study_cohort
 from regqa.study.pair_folder import PairFolder, State
 from regqa.study.pair_work import PairIds, PairWork
 from regqa.study.plan import (
@@ -33,7 +34,7 @@ from regqa.study.plan import (
 )
 from regqa.study.recovery import recover_corrections
 from regqa.study.survey import Survey, survey_scans
-from regqa.study.template import Template, study_cohort
+from regqa.study.template import Template
 from regqa.study.warm_up import warm_up
 
 
@@ -140,7 +141,7 @@ def _plan(cohort: PathLike, pairs: PathLike, settings: PairSettings, workers: Wo
         raise RegqaError(f"{pairs}: holds imported registrations, which this would overwrite; choose another folder")
     forgotten = [Forgotten(kind) for kind in settings.forget]
     template = _template(Template.find(path), settings, forgotten)
-    listing = study_cohort(cohort, settings.atlases, template)
+    listing = study_cohort(cohort, settings.atlases, template, pairs)
     listing.protect([path / PLAN_NAME])
     listing.report_if_unlabelled()
     choose_pairs(listing, settings.partners)  # so that too many are refused at once

@@ -30,6 +30,7 @@ from regqa.study.pair_folder import CohortPairs
 from regqa.study.plan import holds_imports
 from regqa.study.scan_tables import read_scan_verdicts
 from regqa.study.score_tables import prediction_of, read_score_rows
+from regqa.study.subjects import Subjects
 from regqa.study.survey import Survey, survey_cohort
 from regqa.study.template import Template
 
@@ -155,8 +156,10 @@ def _report(
     cohort: PathLike, layout: Layout, survey: Survey, atlases: Collection[str] | None, jobs: int | None
 ) -> None:
     step = partial(report, cohort, layout.root, atlases=atlases, jobs=jobs)
-    inputs = [layout.errors, layout.dice, layout.held_out, layout.selection, layout.volumes, layout.scores]
-    settings = Path(cohort).resolve(), survey.cohort.atlases
+    subjects = Subjects(layout, read_cohort(cohort))
+    subjects.keep(subjects.reviews)  # before the inputs are noted, since it may change them
+    inputs = [*layout.tables, layout.decisions]
+    settings = subjects.study, survey.cohort.atlases, [str(scan.image.absolute()) for scan in survey.cohort.scans]
     is_new = unless_unchanged(layout, step, [layout.report, layout.scans], inputs, *settings)
     log.info("Scans: %s", count_verdicts(read_scan_verdicts(layout.scans).values()))
     log.info("Wrote %s" if is_new else "%s is up to date", layout.report)

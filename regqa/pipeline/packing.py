@@ -131,7 +131,11 @@ def apply(
         )
         judged = atlases.lessons.segment(_registered(scan, atlases))
         name = (stem(Path(image)) or Path(image).name) if isinstance(image, PathLike) else name_of(image)
-        scores = score_rows(name, masks, judged, atlases.scorer, atlases.values, atlases.label_name) if masks else []
+        scores = (
+            score_rows(name, masks, scan.storage, judged, atlases.scorer, atlases.values, atlases.label_name)
+            if masks
+            else []
+        )
     labels = image_like(image, scan.storage, restore_labels(judged.fused.labels, atlases.values)[None], scan.storage)
     if output:
         save_image(output, labels)

@@ -47,8 +47,7 @@ def score(
     jobs: int | None = None,
 ) -> list[ScoreRow]:
     """Write the estimated Dice of each target's `predictions/<id>.nii.gz`, worst first. What is up to date is kept."""
-    output, earlier = Path(output), []
-    scored: dict[str, list[ScoreRow]] = {}
+    output, earlier = Path(output), {}
     with Workers(jobs) as workers:
         survey = survey_cohort(cohort, atlases, workers, pairs)
         survey.require_atlases()
@@ -57,11 +56,12 @@ def score(
         listing.protect([output], [*files.values(), *registrations.folder.files_like(output)])
         stamps = {name: score_fingerprint(registrations, path) for name, path in files.items()}
         with suppress(RegqaError):
-            earlier = [row for rows in read_score_rows(output).values() for row in rows]
-        current = {row.target for row in earlier if row.label == ALL and row.fingerprint == stamps.get(row.target)}
-        for row in earlier:
-            if row.target in current:
-                scored.setdefault(row.target, []).append(row)
+            earlier = read_score_rows(output)
+        scored = {
+            name: rows
+            for name, rows in earlier.items()
+            if (rows[-1].label, rows[-1].fingerprint) == (ALL, stamps.get(name))
+        }
         work = _Scoring(Teachers.of(Study(registrations), Fusion.WEIGHTED, survey.targets), files)
         if pending := [name for name in files if name not in scored]:
             work.teachers = work.teachers.taught(workers)
@@ -81,7 +81,9 @@ def score(
         for name in sorted(scored, key=lambda name: (np.nan_to_num(scored[name][-1].dice, nan=1), name))
         for row in scored[name]
     ]
-    if repr(listed) != repr(earlier):  # its time tells later stages that nothing is new
+    if repr(listed) != repr(
+        [row for rows in earlier.values() for row in rows]
+    ):  # its time tells later stages that nothing is new
         write_score_rows(output, listed)
     if problems:
         raise ScoresFailed("\n".join(sorted(problems)))
@@ -97,5 +99,5 @@ def _score_one(work: _Scoring, name: str) -> list[ScoreRow]:
         raise RegqaError(f"{work.files[name]}: cannot be scored, since no atlas is registered onto {name}")
     scorer = work.scorers.get(teachers.group_for(place)) if len(target.atlases) >= MIN_ATLASES else None
     return score_rows(
-        name, masks, teachers.lessons_for(place).segment(target), scorer, survey.labels, cohort.label_name
+        name, masks, storage, teachers.lessons_for(place).segment(target), scorer, survey.labels, cohort.label_name
     )

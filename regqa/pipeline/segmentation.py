@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +45,16 @@ class _Segmentation:
         made_from = registrations.fingerprint, self.fingerprints[target], layout
         return short_fingerprint(LESSONS_VERSION, self.teachers.fusion.value, made_from)
 
+    @cached_property
+    def settled(self) -> set[str]:
+        """The scans whose accepted file stays, and its rows with it. Some may be atlases by now."""
+        registrations = self.teachers.study.registrations
+        listed = self.earlier.keys() & registrations.survey.cohort.places.keys()
+        return {name for name in listed if self.folder.is_settled(name, registrations.folder.plan.basis(name, False))}
+
     def is_done(self, target: str) -> bool:
+        if target in self.settled:
+            return True
         rows = self.earlier.get(target, [])
         return len(rows) >= self.teachers.study.label_count and self.folder.holds(rows, self.recipe(target))
 
@@ -76,10 +86,14 @@ def segment(
         if pending or not folder.held_out.exists():
             work.teachers = teachers.taught(workers)
             write_held_out_labels(folder.held_out, _held_out(work.teachers), listing.label_name)
-        rename_held_out_labels(folder.held_out, listing.label_name)
+        else:
+            rename_held_out_labels(folder.held_out, listing.label_name)
         _segment_all(work, pending, workers)
     recorded = folder.recorded_rows()
-    wanted = dict.fromkeys([*(listing.ids[target] for target in survey.targets), *targets])
+    for name in work.settled & targets.keys():
+        recorded[name] = [row._replace(fingerprint=work.fingerprints[name]) for row in recorded[name]]
+    chosen = {*(listing.ids[target] for target in survey.targets), *targets, *work.settled}
+    wanted = dict.fromkeys(name for name in listing.ids if name in chosen)
     folder.delete_own([rows for name, rows in recorded.items() if name not in wanted], listing.files())
     listed = [
         row._replace(name=listing.label_name(row.label))
@@ -89,7 +103,7 @@ def segment(
     ]
     folder.finish(listed, recorded, started)
     export_segmentations(survey, folder, [row.target for row in listed], formats, jobs)
-    if edited := list(dict.fromkeys(row.target for row in listed if row.edited)):
+    if edited := list(dict.fromkeys(row.target for row in listed if row.edited and row.target not in work.settled)):
         log.warning(
             "%s: these were edited, so they stay, with regqa's own beside them as <id>.automatic.nii.gz: %s",
             folder.path,

@@ -97,17 +97,17 @@ def _output_states(layout: Layout, current: CohortPairs | None, settled: bool, h
         return lambda: all(path.stat().st_mtime >= source.stat().st_mtime for source in sources)
 
     pairs, segmentations = State.DONE if settled else State.STALE, SegmentFolder(layout.segmentations)
-    errors = state(layout.errors, pairs, errors_are_current)
+    errors, decisions = state(layout.errors, pairs, errors_are_current), [layout.decisions] * layout.decisions.exists()
     if not has_atlases:
         return {
             layout.errors.name: errors,
-            layout.report.name: state(layout.report, errors, follows(layout.report, layout.errors)),
+            layout.report.name: state(layout.report, errors, follows(layout.report, layout.errors, *decisions)),
         }
     loops = state(layout.loops, pairs, loops_are_current)
     dice = state(layout.dice, loops, estimates_are_current)
     segmented = state(segmentations.table, dice, segmentations_are_current)
     scores = {layout.scores.name: state(layout.scores, pairs, scores_are_current)} if layout.scores.exists() else {}
-    sources = [segmentations.table, *[layout.scores] * len(scores)]
+    sources = [segmentations.table, *[layout.scores] * len(scores), *decisions]
     shown = segmented if set(scores.values()) <= {State.DONE} else State.STALE
     return {
         layout.errors.name: errors,

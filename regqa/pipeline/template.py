@@ -19,7 +19,6 @@ from regqa.io.cohorts import TEMPLATE
 from regqa.io.files import PathLike, fingerprint, short_fingerprint
 from regqa.io.images import read_storage, write_image
 from regqa.io.pairs import write_pair
-from regqa.io.tables import write_table
 from regqa.pipeline.errors import estimate_error
 from regqa.pipeline.exporting import export_segmentations
 from regqa.quality.regions import Regions
@@ -28,6 +27,7 @@ from regqa.registration.prepared import register_pair
 from regqa.study.error_tables import ErrorTable
 from regqa.study.judging import Judging
 from regqa.study.layout import Layout
+from regqa.study.marked_tables import write_marked_table
 from regqa.study.pair_folder import CohortPairs
 from regqa.study.segment_folder import RowsByTarget, SegmentFolder, checksum
 from regqa.study.template import Template
@@ -87,7 +87,7 @@ def _write_regions(layout: Layout, template: Template, verdicts: dict[str, Asses
         if assessment.errors
         for value, error in zip(values.tolist(), regions.means(assessment.errors).tolist(), strict=True)
     ]
-    write_table(layout.regions, ("id", "label", "name", "error_mm"), rows)
+    write_marked_table(layout.regions, ("id", "label", "name", "error_mm"), rows)
 
 
 @dataclass
@@ -107,6 +107,8 @@ class _Carrying:
         return short_fingerprint(self.drawn, plan.fingerprint(name, TEMPLATE), plan.layouts[name])
 
     def is_done(self, name: str) -> bool:
+        if name in self.earlier and self.folder.is_settled(name, self.registrations.folder.plan.basis(name, True)):
+            return True
         return self.folder.holds(self.earlier.get(name, []), self.recipe(name))
 
 

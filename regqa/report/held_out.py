@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from regqa.core.overlap import mean_present
+from regqa.core.overlap import mean_present, quantile_present
 from regqa.quality.scoring import coverage, pearson
 from regqa.study.dice_tables import HeldOutRow
 from regqa.study.volume_tables import HeldOutLabel
@@ -46,13 +46,14 @@ class HeldOutScans:
     pearson_r: float = math.nan  # of the means over labels
     can_order: bool = False
     error_correlation: float = 1.0  # between the labels of one scan
+    usual_by_label: dict[int, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, rows: Sequence[HeldOutLabel]) -> HeldOutScans:
         if not rows:
             return cls()
-        scans, labels = (
-            np.unique(column, return_inverse=True)[1] for column in zip(*(row[:2] for row in rows), strict=True)
+        (_, scans), (values, labels) = (
+            np.unique(column, return_inverse=True) for column in zip(*(row[:2] for row in rows), strict=True)
         )
         true, dice, low, high = table = np.full((4, scans.max() + 1, labels.max() + 1), np.nan)
         table[:, scans, labels] = np.array([row[2:] for row in rows]).T
@@ -62,7 +63,8 @@ class HeldOutScans:
         errors, count = (true - dice) / (high - low).clip(1e-3), true.shape[1]
         shared = np.mean(mean_present(errors) ** 2) / (np.nanmean(errors**2) + 1e-9)
         correlation = float(np.clip((count * shared - 1) / max(count - 1, 1), _LEAST_CORRELATION, 1))
-        return cls(float(np.median(mean_present(true))), r, bool(can_order), correlation)
+        usual = dict(zip(values.tolist(), quantile_present(true, 0.5).tolist(), strict=True))
+        return cls(float(np.median(mean_present(true))), r, bool(can_order), correlation, usual)
 
 
 def round_floor(values: list[float]) -> float:

@@ -7,13 +7,12 @@ from matplotlib.figure import Figure
 from scipy import ndimage
 
 from regqa.core.assessment import Assessment
-from regqa.core.box_filter import box_mean
-from regqa.core.choices import Verdict
-from regqa.core.image import IDENTITY, apply_matrix
+from regqa.core.image import IDENTITY
 from regqa.core.resample import warp_image
 from regqa.core.transform import Transform
 from regqa.registration.pyramid import Pyramid
 from regqa.report.pictures import mark_sides
+from regqa.report.views import where_to_look
 
 _ROWS = ("moving edges on the fixed scan", "checkerboard", "estimated error")
 _SQUARES = 7
@@ -30,7 +29,10 @@ def registration_figure(
     heights = [float(np.clip(height / width, 0.2, 1.2)) for width, height in shapes]
     figure = Figure(figsize=(8, 1 + 2.35 * sum(heights)), layout="constrained")
     panels = figure.subplots(len(cuts), len(_ROWS), squeeze=False, height_ratios=heights)
-    through, same = _where_to_look(fixed, assessment), Transform.from_matrix(IDENTITY, image.grid)
+    through, same = (
+        image.grid.nearest(where_to_look(image.grid, assessment)),
+        Transform.from_matrix(IDENTITY, image.grid),
+    )
     most = max(2.5 * np.nan_to_num(assessment.error_mm), 3 * image.grid.mean_spacing)
     for (edges, board, error), cut in zip(panels, cuts, strict=True):
         plane = image.cropped(
@@ -56,21 +58,6 @@ def registration_figure(
     if title:
         figure.suptitle("\n".join([title, *textwrap.wrap(str(assessment), 110)]), size=9, parse_math=False)
     return figure
-
-
-def _where_to_look(fixed: Pyramid, assessment: Assessment) -> list[int]:
-    """A voxel in the middle of the content or, where the verdict is in doubt, in the largest error well inside it."""
-    grid, errors = fixed.finest.grid, assessment.errors
-    point = grid.centre
-    if errors and np.isfinite(errors.voxels).any():
-        points, known = errors.grid.points(), np.isfinite(errors.voxels)
-        point = points[known].mean(axis=0)
-        if assessment.verdict is Verdict.CHECK:
-            squared_radii = np.sum((points - point) ** 2, axis=-1)
-            central = np.exp(-squared_radii / (squared_radii[known].mean() + 1e-9))
-            sizes = box_mean(np.where(known, errors.voxels, np.float32(0)), 1) * central
-            point = points.reshape(-1, 3)[sizes.argmax()]
-    return np.rint(apply_matrix(grid.inverse, point)).astype(int).clip(0, np.array(grid.shape) - 1).tolist()
 
 
 def _edges(grey: np.ndarray) -> np.ndarray:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from regqa.core.errors import RegqaError
 from regqa.io.files import PathLike, short_fingerprint
-from regqa.io.tables import Row, read_table, write_table
+from regqa.io.tables import Row, read_table
+from regqa.study.marked_tables import write_marked_table
 
 ALL = "all"  # in the label column: the mean over labels
 _SURELY_PERCENT = 2.0  # the unbounded loop methods may pass 1 a little
@@ -54,7 +55,7 @@ class DiceTable:
 def write_dice_table(path: PathLike, estimates: DiceTable, names: dict[str, str] | None = None) -> None:
     """`names` are by the text in the label column."""
     rows = ((*row, estimates.fingerprint, (names or {}).get(row.label, "")) for row in estimates.rows)
-    write_table(path, (*DiceRow._fields, "fingerprint", "name"), rows)
+    write_marked_table(path, (*DiceRow._fields, "fingerprint", "name"), rows)
 
 
 def read_dice_table(path: PathLike) -> DiceTable:
@@ -111,7 +112,7 @@ def _missing_means(rows: Iterable[DiceRow]) -> Iterator[DiceRow]:
 
 def write_selection(path: PathLike, ranked: Iterable[tuple[int, DiceRow]]) -> None:
     columns = ("target", "rank", "atlas", "dice", "low", "high", "flag")
-    write_table(
+    write_marked_table(
         path, columns, ((row.target, rank, row.atlas, row.dice, row.low, row.high, row.flag) for rank, row in ranked)
     )
 
@@ -132,7 +133,7 @@ def held_out_path(dice: PathLike) -> Path:
 
 
 def write_held_out(path: PathLike, rows: list[HeldOutRow], made_from: str) -> None:
-    write_table(path, (*HeldOutRow._fields, "fingerprint"), ((*row, made_from) for row in rows))
+    write_marked_table(path, (*HeldOutRow._fields, "fingerprint"), ((*row, made_from) for row in rows))
 
 
 def read_held_out(path: Path, made_from: str) -> list[HeldOutRow] | None:

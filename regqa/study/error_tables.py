@@ -14,7 +14,8 @@ from regqa.core.transform import Transform
 from regqa.io.files import PathLike
 from regqa.io.images import write_image
 from regqa.io.storage import Storage
-from regqa.io.tables import Row, read_table, write_table
+from regqa.io.tables import Row, read_table
+from regqa.study.marked_tables import write_marked_table
 
 _COLUMNS = ("moving", "fixed", "verdict", "risk", "error_mm", "reason")
 _STEPS_PER_MM = 16  # a map in such steps packs to a fraction of the size
@@ -34,7 +35,7 @@ class ErrorTable:
             (*pair, each.verdict.value, each.risk, round(each.error_mm, 2), each.reason, self.fingerprint)
             for pair, each in self.worst_first
         )
-        write_table(path, (*_COLUMNS, "fingerprint"), rows)
+        write_marked_table(path, (*_COLUMNS, "fingerprint"), rows)
 
     @classmethod
     def read(cls, path: PathLike) -> "ErrorTable":

@@ -1,7 +1,10 @@
 """What is known of one scan once its files are read, and when they must be read again."""
 
+import json
+import os
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -11,14 +14,15 @@ from regqa.core.overlap import number_labels
 from regqa.io.cohorts import Scan
 from regqa.io.descriptions import channel_names_near
 from regqa.io.drawings import read_drawing
-from regqa.io.files import fingerprint, split_part, stamp_of
+from regqa.io.files import fingerprint, split_part, stamp_of, write_text
 from regqa.io.image_files import files_of
 from regqa.io.images import is_dicom, read_mask, read_scan
 from regqa.io.storage import Storage
 from regqa.io.voxels import label_values
 from regqa.organs.hounsfield import why_not_hounsfield
 
-_FACTS_VERSION = 3
+CACHE_FOLDER = ".scans"  # in the pairs folder; deleting it costs only time
+_FACTS_VERSION = 4
 _QFORM_FIELDS = (
     "sform_code",
     "qform_code",
@@ -47,6 +51,7 @@ class Facts:
     structures: list[list] = field(default_factory=list)  # if it draws them by name: each `Named`, in that order
     overlaps: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
+    dicom_file: str = ""  # one of its series, from the scan's path, for a viewer to start from
 
 
 def image_facts(image: Image, storage: Storage, mask: np.ndarray | None = None) -> Facts:
@@ -71,6 +76,8 @@ def examine(_: None, scan: Scan) -> Facts:
     try:
         image, storage = read_scan(scan.image)
         facts = replace(image_facts(image, storage, read_mask(scan.mask, storage) if scan.mask else None), stamp=stamp)
+        if storage.dicom:
+            facts = replace(facts, dicom_file=os.path.relpath(storage.dicom.file, split_part(scan.image)[0]))
     except RegqaError as problem:
         problems.append(str(problem))
     try:
@@ -105,3 +112,21 @@ def stamp_of_scan(scan: Scan) -> str:
             _FACTS_VERSION, bool(scan.labels), bool(scan.mask), stamps, parts, channels, sorted(scan.listed)
         )
     return ""
+
+
+def recall(pairs: Path, scan: Scan) -> Facts | None:
+    """What a pairs folder remembers of a scan whose files have not changed."""
+    with suppress(OSError, ValueError, TypeError):
+        facts = Facts(**json.loads(_memory(pairs, scan).read_bytes()))
+        if facts.stamp and facts.stamp == stamp_of_scan(scan):
+            return facts
+    return None
+
+
+def memorise(pairs: Path, scan: Scan, facts: Facts) -> None:
+    if recall(pairs, scan) != facts:
+        write_text(_memory(pairs, scan), json.dumps(asdict(facts)))
+
+
+def _memory(pairs: Path, scan: Scan) -> Path:
+    return pairs / CACHE_FOLDER / f"{scan.id}.facts"

@@ -19,8 +19,9 @@ from regqa.core.transform import Transform
 from regqa.io.cohorts import PLAN_NAME
 from regqa.io.files import short_fingerprint, stamp_of, write_text
 from regqa.io.pairs import Pair, read_pair, read_pair_fingerprint, read_pair_transform
+from regqa.study.facts import CACHE_FOLDER
 from regqa.study.plan import Plan, holds_imports
-from regqa.study.survey import CACHE_FOLDER, Survey
+from regqa.study.survey import Survey
 
 
 class State(Enum):

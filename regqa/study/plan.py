@@ -15,7 +15,7 @@ from regqa.core.boxes import Boxes
 from regqa.core.choices import whole_number
 from regqa.core.errors import NewerFormatError, RegqaError
 from regqa.io.cohorts import PLAN_NAME, TEMPLATE, Cohort
-from regqa.io.files import fingerprint, read_text, write_text
+from regqa.io.files import fingerprint, read_text, short_fingerprint, write_text
 
 ENGINE_VERSION = 2  # raise it with any change to the transforms that registration gives
 ALL_PAIRS_UP_TO = 100  # scans
@@ -61,6 +61,10 @@ class Plan:
         return pair_fingerprint(
             self.keys[moving], self.keys[fixed], self.layouts[fixed], self.given.get(f"{moving}/{fixed}", "")
         )
+
+    def basis(self, name: str, has_template: bool) -> str:
+        """Of what a decision on that scan rests on, beside its labels."""
+        return review_basis(self.contents[name], self.fingerprint(name, TEMPLATE) if has_template else "")
 
     def write(self, folder: Path) -> None:
         if Plan.find(folder) != self:
@@ -115,6 +119,10 @@ def check_loop_count(path: Path, atlases: int, pairs: int, label_count: int) -> 
 
 def scan_key(content: str, organ_source: str, engine: int | None = None) -> str:
     return fingerprint(engine or ENGINE_VERSION, content, organ_source)
+
+
+def review_basis(content: str, registration: str = "") -> str:
+    return short_fingerprint(content, registration)
 
 
 def boxes_fingerprint(boxes: Boxes) -> str:

@@ -88,7 +88,7 @@ class Study:
     def _read_atlas(self, index: int) -> tuple[Atlas, Grid]:
         survey = self.registrations.survey
         image = read_image(survey.cohort.scans[index].image)
-        labels = survey.numbered_labels(index, image)
+        labels = survey.numbered_labels(index, image.grid)
         cut = labels.cropped(bounding_region(labels.voxels > 0, 1))
         return Atlas.of(content_in_grey(image, to_register=False).content, cut), labels.grid
 

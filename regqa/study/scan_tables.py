@@ -6,6 +6,7 @@ from regqa.core.choices import Verdict
 from regqa.io.files import PathLike
 from regqa.io.tables import read_table, write_table
 from regqa.study.error_tables import verdict_in
+from regqa.study.reviews import Reviews
 
 
 class ScanRow(NamedTuple):
@@ -19,7 +20,7 @@ class ScanRow(NamedTuple):
     fused_dice: float
 
 
-def write_scan_rows(path: PathLike, rows: list[ScanRow]) -> None:
+def write_scan_rows(path: PathLike, rows: list[ScanRow], reviews: Reviews) -> None:
     cells = (
         (
             row.id,
@@ -27,7 +28,7 @@ def write_scan_rows(path: PathLike, rows: list[ScanRow]) -> None:
             *(round(each, 4) for each in row[2:5]),
             round(row.error_mm, 2),
             row.reason,
-            "",
+            reviews[row.id].mark if row.id in reviews else "",
             round(row.fused_dice, 4),
         )
         for row in rows

@@ -1,4 +1,4 @@
-"""A folder of segmentations. regqa replaces or deletes a file only if its checksum shows that regqa wrote it."""
+"""A folder of segmentations. regqa replaces or deletes a file only if it wrote it, and nobody has accepted it."""
 
 import itertools
 import math
@@ -6,16 +6,19 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
+from regqa.core.choices import Decision
 from regqa.core.errors import RegqaError
 from regqa.core.image import Image
 from regqa.io.files import file_fingerprint, short_fingerprint, sweep_partial
 from regqa.io.images import read_labels, read_storage
 from regqa.io.voxels import label_values
 from regqa.study.dice_tables import DiceTable
+from regqa.study.reviews import Reviews, read_reviews
 from regqa.study.volume_tables import (
     HELD_OUT_TABLE,
     VOLUME_TABLE,
@@ -25,6 +28,7 @@ from regqa.study.volume_tables import (
     write_volume_rows,
 )
 
+SEGMENTATIONS = "segmentations"  # its name in a study
 EDITED = "edited: regqa did not write this"
 UNREADABLE = "edited into a form that regqa cannot read"
 RowsByTarget = dict[str, list[VolumeRow]]
@@ -48,6 +52,15 @@ class SegmentFolder:
     def staged_file(self, target: str) -> Path:
         """Where a new result waits for `publish`."""
         return self._staging / f"{target}.nii.gz"
+
+    def is_accepted(self, target: str) -> bool:
+        """Whether a person has accepted the very file that has the target's name."""
+        review = self._reviews.get(target)
+        return bool(review and review.decision is Decision.ACCEPTED and review.checksum == checksum(self.file(target)))
+
+    def is_settled(self, target: str, basis: str) -> bool:
+        """Whether it is accepted for the scan as that is now, so that no new result is wanted."""
+        return self.is_accepted(target) and self._reviews[target].fingerprint == basis
 
     def recorded_rows(self) -> RowsByTarget:
         """What earlier runs listed, finished or not."""
@@ -77,6 +90,8 @@ class SegmentFolder:
         """
         target = rows[0].target
         staged, outdated = self.staged_file(target), self.own_file(earlier) if earlier else None
+        if outdated == self.file(target) and self.is_accepted(target):
+            earlier = outdated = None
         write_volume_rows(self._staging / f"{target}.csv", rows)
         result = staged.read_bytes()
 
@@ -94,7 +109,7 @@ class SegmentFolder:
 
     def finish(self, rows: list[VolumeRow], targets: Iterable[str], started: float) -> None:
         """Write the table, which takes over from the rows that were saved for each of the `targets`."""
-        write_volume_rows(staged := self._staging / "table", rows)
+        write_volume_rows(staged := self._staging / "table", rows, self.path.parent)
         if checksum(staged) == checksum(self.table):  # its time tells later stages that nothing is new
             staged.unlink()
         else:
@@ -111,14 +126,16 @@ class SegmentFolder:
         """What regqa wrote for scans that are no longer targets would pass for current."""
         kept = {path.resolve() for path in inputs} if former_targets else set()
         for rows in former_targets:
-            if (own := self.own_file(rows)) and own.resolve() not in kept:
+            if (own := self.own_file(rows)) and own.resolve() not in kept and not self.is_accepted(rows[0].target):
                 own.unlink()
 
     def current_rows(self, estimates: DiceTable) -> RowsByTarget | None:
-        """The table's rows on these estimates' targets, or None if they come from others or a file is gone."""
+        """The table's rows on these estimates' targets and on accepted files, or None if some are stale or gone."""
         rows, expected = _by_target(self.table), estimates.target_fingerprints()
         made_from = {name: own[0].fingerprint for name, own in rows.items() if os.path.lexists(self.file(name))}
-        return {name: rows[name] for name in expected} if expected.items() <= made_from.items() else None
+        if not expected.items() <= made_from.items():
+            return None
+        return {name: rows[name] for name in made_from if name in expected or self.is_accepted(name)}
 
     def is_edited(self, rows: list[VolumeRow]) -> bool:
         path = self.file(rows[0].target)
@@ -154,6 +171,16 @@ class SegmentFolder:
             )
             for value in sorted({row.label for row in rows} | counts.keys())
         ]
+
+    def is_mostly_own(self, rows: list[VolumeRow]) -> bool:
+        """Whether most labels are as regqa drew them. An editor overwrites regqa's file, so their volumes must tell."""
+        drawn = {row.label: row.volume_ml for row in rows if not row.flag.startswith((EDITED, UNREADABLE))}
+        now = [row for row in self.described(rows, str) if row.volume_ml > 0]
+        return 2 * sum(row.volume_ml == drawn.get(row.label) for row in now) > len(now)
+
+    @cached_property
+    def _reviews(self) -> Reviews:
+        return read_reviews(self.path.parent) if self.path.name == SEGMENTATIONS else {}
 
     @property
     def _staging(self) -> Path:

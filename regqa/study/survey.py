@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -13,20 +12,20 @@ import numpy as np
 
 from regqa.core import limits
 from regqa.core.errors import RegqaError, WriteError
-from regqa.core.image import Image
+from regqa.core.image import Grid, Image
 from regqa.core.overlap import MASK_VALUE, number_labels
 from regqa.execution.workers import Failure, Workers
 from regqa.io.cohorts import Cohort, Scan
 from regqa.io.drawings import read_drawing
-from regqa.io.files import PathLike, write_text
+from regqa.io.files import PathLike
 from regqa.io.image_files import files_of
-from regqa.io.images import is_dicom, read_image, read_storage
+from regqa.io.images import is_dicom, read_storage
 from regqa.quality.loop_table import targets_among
-from regqa.study.facts import Facts, examine, stamp_of_scan
+from regqa.study.facts import Facts, examine, memorise, recall
 from regqa.study.label_matching import match_labels, report_drawings
-from regqa.study.template import Template, study_cohort
+from regqa.study.members import study_cohort
+from regqa.study.template import Template
 
-CACHE_FOLDER = ".scans"  # in the pairs folder; deleting it costs only time
 _BYTES_WORTH_WORKERS = 30_000_000
 
 
@@ -57,12 +56,12 @@ class Survey:
         if not self.cohort.atlases:
             raise RegqaError(f"{self.cohort.path}: has no atlas: at least one scan needs a label map")
 
-    def numbered_labels(self, atlas: int, image: Image | None = None) -> Image:
+    def numbered_labels(self, atlas: int, grid: Grid | None = None) -> Image:
         """An atlas's label map, with each label replaced by its place in `labels`, counted from 1."""
         scan = self.cohort.scans[atlas]
         if scan.labels is None:
             raise RegqaError(f"{scan.id}: has no labels")
-        on_scan = read_storage(scan.image) if is_dicom(scan.labels) else (image or read_image(scan.image)).grid
+        on_scan = grid if grid and not is_dicom(scan.labels) else read_storage(scan.image)
         drawing, matched = read_drawing(scan.labels, on_scan, dict(sorted(scan.listed))), self.facts[atlas].label_values
         labels = drawing.labels
         values = self.labels if MASK_VALUE in self.labels or matched != [MASK_VALUE] else np.array([MASK_VALUE])
@@ -77,12 +76,14 @@ def survey_cohort(
     path: PathLike, atlases: Collection[str] | None, workers: Workers, pairs: PathLike | None = None
 ) -> Survey:
     """As `check_cohort`, but trusting what is remembered in a pairs folder about files that have not changed."""
-    return survey_scans(study_cohort(path, atlases, Template.find(Path(pairs)) if pairs else None), workers, pairs)
+    return survey_scans(
+        study_cohort(path, atlases, Template.find(Path(pairs)) if pairs else None, pairs), workers, pairs
+    )
 
 
 def survey_scans(cohort: Cohort, workers: Workers, pairs: PathLike | None) -> Survey:
     found = {
-        scan: facts for scan in cohort.scans if pairs and not cohort.problems and (facts := _recall(Path(pairs), scan))
+        scan: facts for scan in cohort.scans if pairs and not cohort.problems and (facts := recall(Path(pairs), scan))
     }
     unread = [scan for scan in cohort.scans if scan not in found]
     readers = workers if sum(_bytes_on_disk(scan.image) for scan in unread) > _BYTES_WORTH_WORKERS else Workers(1)
@@ -113,8 +114,7 @@ def _twins_of_template(cohort: Cohort, found: dict[Scan, Facts]) -> dict[Scan, F
 def remember(survey: Survey, pairs: Path) -> None:
     with suppress(WriteError):  # the folder may be someone else's
         for scan, facts in [*zip(survey.cohort.scans, survey.facts, strict=True), *survey.twins.items()]:
-            if _recall(pairs, scan) != facts:
-                write_text(_memory(pairs, scan), json.dumps(asdict(facts)))
+            memorise(pairs, scan, facts)
 
 
 def _problems_between(cohort: Cohort, found: dict[Scan, Facts]) -> list[str]:
@@ -147,15 +147,3 @@ def _bytes_on_disk(path: Path) -> int:
     with suppress(OSError):
         return sum(file.stat().st_size for file in files_of(path))
     return 0
-
-
-def _memory(pairs: Path, scan: Scan) -> Path:
-    return pairs / CACHE_FOLDER / f"{scan.id}.facts"
-
-
-def _recall(pairs: Path, scan: Scan) -> Facts | None:
-    with suppress(OSError, ValueError, TypeError):
-        facts = Facts(**json.loads(_memory(pairs, scan).read_bytes()))
-        if facts.stamp and facts.stamp == stamp_of_scan(scan):
-            return facts
-    return None

@@ -22,9 +22,9 @@ from regqa.fusion.vote import Vote, take_vote
 from regqa.io.files import fingerprint
 from regqa.quality.calibration import MIN_ATLASES
 from regqa.quality.suspects import suspect_labels
+from regqa.study.facts import CACHE_FOLDER
 from regqa.study.lesson_files import LESSONS_VERSION, Cached, lesson_arrays, lessons_from
 from regqa.study.registered import Study
-from regqa.study.survey import CACHE_FOLDER
 
 _FEWEST_TRIALS, _MOST_TRIALS, _ENOUGH_ROWS = 6, 20, 800  # with many labels, each trial teaches more and costs more
 _HARMFUL = 1.25  # times the vote's mistakes, for one member; the committee makes fewer

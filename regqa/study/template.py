@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,7 +12,6 @@ import numpy as np
 from regqa.core.errors import NewerFormatError, RegqaError
 from regqa.core.image import Image
 from regqa.core.overlap import number_labels
-from regqa.io.cohorts import Cohort, read_cohort
 from regqa.io.descriptions import description_beside, label_names_beside
 from regqa.io.drawings import Drawing, read_drawing
 from regqa.io.files import PathLike, read_text, write_text
@@ -95,13 +93,3 @@ class Template:
     @staticmethod
     def forget(pairs: Path) -> None:
         (pairs / _RECORD_NAME).unlink(missing_ok=True)
-
-
-def study_cohort(path: PathLike, atlases: Collection[str] | None, template: Template | None) -> Cohort:
-    cohort = read_cohort(path).with_atlases(atlases)
-    if template is None:
-        return cohort
-    if atlases:
-        raise RegqaError(f"{path}: a study against a template has no --atlases; give it --template-labels")
-    cohort = cohort.with_template(template.image)
-    return replace(cohort, withheld=[*cohort.withheld, *filter(None, [template.labels])])

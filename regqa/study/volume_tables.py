@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from regqa.fusion.lessons import Judged
 from regqa.io.files import PathLike
 from regqa.io.storage import Storage
-from regqa.io.tables import read_table, write_table
+from regqa.io.tables import read_table
+from regqa.study.marked_tables import write_marked_table
 
 VOLUME_TABLE, HELD_OUT_TABLE = "volumes.csv", "held-out.csv"
 
@@ -46,8 +48,8 @@ def rows_from(judged: Judged, target: str, values: np.ndarray, storage: Storage)
     return rows
 
 
-def write_volume_rows(path: PathLike, rows: list[VolumeRow]) -> None:
-    write_table(path, VolumeRow._fields, rows)
+def write_volume_rows(path: PathLike, rows: list[VolumeRow], study: Path | None = None) -> None:
+    write_marked_table(path, VolumeRow._fields, rows, study)
 
 
 def read_volume_rows(path: PathLike) -> list[VolumeRow]:
@@ -80,11 +82,12 @@ class HeldOutLabel(NamedTuple):
     high: float
 
 
-def write_held_out_labels(path: PathLike, rows: list[HeldOutLabel], label_name: Callable[[int], str]) -> None:
-    write_table(path, (*HeldOutLabel._fields, "name"), ((*row, label_name(row.label)) for row in rows))
+def write_held_out_labels(path: Path, rows: list[HeldOutLabel], label_name: Callable[[int], str]) -> None:
+    named = ((*row, label_name(row.label)) for row in rows)
+    write_marked_table(path, (*HeldOutLabel._fields, "name"), named, path.parent.parent)
 
 
-def rename_held_out_labels(path: PathLike, label_name: Callable[[int], str]) -> None:
+def rename_held_out_labels(path: Path, label_name: Callable[[int], str]) -> None:
     """Names may change while the labels stay."""
     if any(row["name"] != label_name(int(row.number("label"))).strip() for row in read_table(path, ("label",))):
         write_held_out_labels(path, read_held_out_labels(path), label_name)

@@ -1,0 +1,159 @@
+"""The data from which the page's script builds the review."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from regqa.io.cohorts import TEMPLATE, Cohort
+from regqa.io.image_files import PICTURES, suffix_of
+from regqa.report.commands import Commands
+from regqa.report.results import Results
+from regqa.report.scans import JudgedScan
+from regqa.report.views import View
+from regqa.report.volumes import Spread
+from regqa.report.wishes import Wish, Wishes
+from regqa.study.subjects import Subjects
+
+_HOT = 3  # times the usual error gets the error map's last colour
+
+
+class _LabelRow(NamedTuple):
+    value: int
+    volume: float
+    flag: str
+    dice: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    error: float = math.nan
+
+
+@dataclass(frozen=True)
+class Contents:
+    results: Results
+    wishes: Wishes
+    subjects: Subjects
+    commands: Commands
+    _texts: dict[str, int] = field(default_factory=lambda: defaultdict(count().__next__))  # each is stored once
+
+    def study(self) -> dict[str, Any]:
+        survey, errors = self.results.registrations.survey, self.results.errors.worst_first
+        is_ct = 2 * sum(facts.is_hounsfield for facts in survey.facts) > len(survey.facts)
+        # PNG and TIFF have no sides, and this way round they look as they do anywhere else.
+        has_sides = not any(suffix_of(scan.image) in PICTURES for scan in self._cohort.scans)
+        known = [each.error_mm for _, each in errors if not math.isnan(each.error_mm)]
+        places = self._cohort.places
+        return {
+            "key": self.subjects.study,
+            "ids": self._cohort.ids,
+            "template": TEMPLATE if self._cohort.has_template else None,
+            "radiological": is_ct or survey.facts[0].ndim == 2,
+            "hasSides": has_sides,
+            "hotError": float(f"{max(_HOT * float(np.median(known or [1])), 0.01):.1g}"),
+            "commands": {"accept": self.commands.accept, "report": self.commands.report},
+            "labels": self._labels(),
+            "scans": [self._scan(scan) for scan in self.wishes.scans],
+            "pairs": [
+                [places[moving], places[fixed], each.verdict.severity, _short(each.error_mm), self._texts[each.reason]]
+                for (moving, fixed), each in errors
+            ],
+            "texts": list(self._texts),
+        }
+
+    def views(self, views: dict[Wish, View]) -> tuple[dict[str, View], list[str]]:
+        """Each layer's data gives way to its place in a list, so that the page parses none before it is wanted."""
+        blocks: dict[str, int] = defaultdict(count().__next__)
+        listed = {}
+        for wish, view in views.items():
+            layers = {name: layer | {"data": blocks[layer["data"]]} for name, layer in view.get("layers", {}).items()}
+            commands = {"commands": self.commands.to_compare(wish.moving, wish.fixed)} if wish.moving else {}
+            listed[str(wish)] = view | {"layers": layers, **commands}
+        return listed, list(blocks)
+
+    @property
+    def _cohort(self) -> Cohort:
+        return self.results.registrations.survey.cohort
+
+    def _labels(self) -> list[dict[str, Any]]:
+        volumes: dict[int, dict[str, float]] = {value: {} for value in self.results.legend.names}
+        for name, rows in self._label_rows.items():
+            for row in rows:
+                if not math.isnan(row.volume):
+                    volumes.setdefault(row.value, {})[name] = row.volume
+        colours = self.results.legend.completed(self.results.legend.names).colours
+        return [
+            {"value": value, "name": self.results.title(value), "colour": colours.get(value)}
+            | (Spread.of(own)._asdict() if own else {})
+            for value, own in sorted(volumes.items())
+        ]
+
+    @cached_property
+    def _label_rows(self) -> dict[str, list[_LabelRow]]:
+        """Of the predictions if the study has any."""
+        results = self.results
+        if results.scores:
+            return {
+                name: [_LabelRow(int(row.label), row.volume_ml, row.flag, *row[2:5]) for row in rows[:-1]]
+                for name, rows in results.scores.items()
+            }
+        return {
+            name: [
+                _LabelRow(
+                    row.label,
+                    row.volume_ml,
+                    row.flag,
+                    row.dice,
+                    row.low,
+                    row.high,
+                    results.regions.get((name, row.label), math.nan),
+                )
+                for row in rows
+            ]
+            for name, rows in results.segments.items()
+        }
+
+    def _scan(self, scan: JudgedScan) -> dict[str, Any]:
+        row, name = scan.row, scan.row.id
+        subject, review = self.subjects.of(name), self.wishes.reviews.get(name)
+        return {
+            "id": name,
+            "verdict": row.verdict,
+            "dice": [_short(each) for each in row[2:5]],
+            "error": _short(row.error_mm),
+            "reason": row.reason,
+            "causes": scan.causes,
+            "focus": scan.focus,
+            "drawnBy": self._drawn_by(name),
+            "isAtlas": bool(self._cohort.scan(name).labels),
+            "isPredicted": name in self.results.scores,
+            "sampled": self._sampled.get(name),
+            "labels": [
+                [each.value, _short(each.volume), self._texts[each.flag], *map(_short, each[3:])]
+                for each in self._label_rows.get(name, [])
+            ],
+            "views": [str(wish) for wish in self.wishes.of_scan(name)],
+            "commands": self.commands.to_open(name, subject.file),
+            "checksum": subject.checksum,
+            "fingerprint": subject.fingerprint,
+            "kept": review and {key: getattr(review, key) for key in review._fields[1:6]},
+        }
+
+    @cached_property
+    def _sampled(self) -> dict[str, int]:
+        return {name: turn for turn, name in enumerate(self.wishes.sample)}
+
+    def _drawn_by(self, name: str) -> str:
+        """Whose are the contours of its label view, other than a prediction's."""
+        if not (rows := self.results.segments.get(name)):
+            return "the atlas's labels"
+        if rows[0].edited:
+            return "the edited segmentation"
+        return "the template's labels" if self._cohort.has_template else "regqa's segmentation"
+
+
+def _short(number: float) -> float | None:
+    return None if math.isnan(number) else float(f"{number:.4g}")

@@ -1,0 +1,71 @@
+"""ratings.csv, as the report downloads it or as someone types it."""
+
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+
+from regqa.core.choices import Decision
+from regqa.core.errors import RegqaError
+from regqa.io.legends import one_line
+from regqa.io.tables import Row, read_table
+from regqa.study.reviews import Review, decision_in
+from regqa.study.subjects import Subjects
+
+
+def now() -> str:
+    return _as_text(datetime.now(UTC))
+
+
+def review_of(name: str, decision: Decision, comment: str | None, subjects: Subjects) -> Review:
+    """Of the scan's files as they are now. With no `comment`, an earlier one stays."""
+    earlier, subject = subjects.reviews.get(name), subjects.of(name)
+    kept = earlier.comment if earlier else ""
+    return Review(name, decision, kept if comment is None else one_line(comment), now(), *subject[1:])
+
+
+def read_ratings(path: Path, subjects: Subjects) -> list[Review]:
+    """A row with no fingerprint is about the scan's files as they are now."""
+    rows = [row for row in read_table(path, ("id", "decision")) if row["decision"] or row["comment"]]
+    ids = {name.casefold(): name for name in subjects.ids}
+    _refuse_another_study(rows, ids, subjects)
+    reviews: dict[str, Review] = {}
+    for row in rows:
+        if not (name := ids.get(row.text("id").casefold())):
+            raise row.problem(f"{subjects.layout.root} has no scan {row['id']!r}")
+        if any(re.split(r"[,;\t|]", line)[0].casefold() in ids for line in row["comment"].splitlines()[1:]):
+            raise row.problem("a quote is left open in a comment")
+        review = _review_in(row, name, subjects)
+        if reviews.setdefault(name, review)[:3] != review[:3]:
+            raise row.problem(f"{name} is rated twice, and differently")
+    return list(reviews.values())
+
+
+def _review_in(row: Row, name: str, subjects: Subjects) -> Review:
+    if not row["decision"]:  # a comment alone withdraws nothing
+        earlier = subjects.reviews.get(name) or review_of(name, Decision.UNDECIDED, None, subjects)
+        return earlier._replace(comment=one_line(row["comment"]), time=now())
+    review = review_of(name, decision_in(row), row["comment"] if "comment" in row.columns else None, subjects)
+    if row["fingerprint"]:
+        review = review._replace(checksum=row["checksum"].casefold(), fingerprint=row["fingerprint"].casefold())
+    try:
+        return review._replace(time=_as_text(datetime.fromisoformat(row["time"].upper())))
+    except (ValueError, OverflowError):  # a spreadsheet has put it into a local form
+        return review
+
+
+def _refuse_another_study(rows: list[Row], ids: dict[str, str], subjects: Subjects) -> None:
+    """A study that has only moved still has the files that were rated."""
+    others = [row for row in rows if row["study"].casefold() not in ("", subjects.study)]
+    strange = [
+        row
+        for row in others
+        if not (name := ids.get(row["id"].casefold()))
+        or subjects.of(name)[1:] != (row["checksum"].casefold(), row["fingerprint"].casefold())
+    ]
+    if strange and 2 * len(strange) >= len(others):
+        raise RegqaError(f"{strange[0].path}: comes from the report of another study than {subjects.layout.root}")
+
+
+def _as_text(time: datetime) -> str:
+    """As JavaScript writes it, so that the texts sort as the times do."""
+    return time.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

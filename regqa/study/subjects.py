@@ -1,0 +1,110 @@
+"""What a decision on each scan is about, and keeping the decisions' marks up to date with that."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from regqa.core.errors import RegqaError
+from regqa.io.cohorts import TEMPLATE, Cohort
+from regqa.io.files import file_fingerprint, short_fingerprint
+from regqa.io.image_files import files_of
+from regqa.study.finished import still_finished
+from regqa.study.layout import Layout
+from regqa.study.marked_tables import mark_again, rejections
+from regqa.study.plan import Plan
+from regqa.study.reviews import Review, Reviews, read_reviews, write_reviews
+from regqa.study.score_tables import prediction_of, read_score_rows
+from regqa.study.segment_folder import SegmentFolder
+from regqa.study.template import Template
+
+
+class Subject(NamedTuple):
+    file: Path | None  # the scan's prediction, or else its segmentation, or else its own labels
+    checksum: str
+    fingerprint: str
+
+    def is_that_of(self, review: Review) -> bool:
+        return (review.checksum, review.fingerprint) == (self.checksum, self.fingerprint)
+
+
+@dataclass(frozen=True)
+class Subjects:
+    """As the last run left them, whatever has been added to the cohort since."""
+
+    layout: Layout
+    cohort: Cohort
+
+    @property
+    def study(self) -> str:
+        """Tells this study from others, also from those of the same scans."""
+        return short_fingerprint(os.fsencode(self.layout.root.resolve()), os.fsencode(self.cohort.path.resolve()))
+
+    @cached_property
+    def reviews(self) -> Reviews:
+        return read_reviews(self.layout.root)
+
+    @cached_property
+    def has_template(self) -> bool:
+        return Template.find(self.layout.pairs) is not None
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return [name for name in self._plan.contents if not (self.has_template and name == TEMPLATE)]
+
+    @cached_property
+    def predictions(self) -> dict[str, Path]:
+        table = self.layout.scores
+        scored = read_score_rows(table) if table.exists() and not self.has_template else {}
+        return {name: prediction_of(table, rows) for name, rows in scored.items()}
+
+    def of(self, name: str) -> Subject:
+        file = self._file(name)
+        return Subject(file, _checksum(file) if file else "", self._plan.basis(name, self.has_template))
+
+    def checked(self, reviews: Reviews) -> Reviews:
+        """Each with whether its subject has changed since."""
+        known = set(self.ids)
+        return {
+            name: each._replace(out_of_date=name not in known or not self.of(name).is_that_of(each))
+            for name, each in reviews.items()
+        }
+
+    def keep(self, reviews: Reviews) -> Reviews:
+        """Save the decisions as `checked`, and mark the tables with them."""
+        reviews = self.checked(reviews)
+        if reviews != self.reviews:
+            # The tables go first, so that a call that is killed leaves its work to be done again.
+            if (marks := rejections(reviews)) != rejections(self.reviews):
+                for table, id_column in self.layout.tables.items():
+                    if table.exists():
+                        with still_finished(self.layout, table):
+                            mark_again(table, id_column, marks)
+            if self.layout.scans.exists():
+                mark_again(self.layout.scans, "id", {name: each.mark for name, each in reviews.items()})
+            write_reviews(self.layout.root, reviews)
+        return reviews
+
+    @cached_property
+    def _plan(self) -> Plan:
+        return Plan.read(self.layout.pairs)
+
+    def _file(self, name: str) -> Path | None:
+        if name in self.predictions:
+            return self.predictions[name]
+        if (review := self.reviews.get(name)) and review.atlas:  # an atlas's prediction is no longer scored
+            return Path(os.path.normpath(self.layout.root.resolve() / review.file))
+        if (segmentation := SegmentFolder(self.layout.segmentations).file(name)).exists():
+            return segmentation
+        return self.cohort.scan(name).labels if name in self.cohort.places and not self.has_template else None
+
+
+def _checksum(source: Path) -> str:
+    """For one file, the same as in volumes.csv."""
+    with suppress(RegqaError, OSError):
+        return short_fingerprint(*map(file_fingerprint, files_of(source)))
+    return "unreadable"
