@@ -71,6 +71,10 @@ class Verdict(Choice):
     def severity(self) -> int:
         return list(Verdict).index(self)
 
+    @staticmethod
+    def worst(*verdicts: "Verdict") -> "Verdict":
+        return max(verdicts, key=lambda verdict: verdict.severity)
+
 
 class Decision(Choice):
     """A person's, on one scan."""

@@ -63,7 +63,7 @@ def evaluate(
 def _prepare(cohort: PathLike, pairs: PathLike, loops: Path, jobs: int | None) -> Experiment:
     with Workers(jobs) as workers:
         survey = survey_cohort(cohort, None, workers, pairs)
-    if unlabelled := [scan.id for scan in survey.cohort.scans if not scan.labels]:
+    if unlabelled := [scan.id for scan in survey.cohort.scans if not scan.labels or scan.is_automatic]:
         raise RegqaError(
             f"{cohort}: evaluation needs labels for every scan, and there are none for {some_of(unlabelled)}"
         )

@@ -5,12 +5,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from regqa.io.cohorts import TEMPLATE, Cohort
-from regqa.io.image_files import PICTURES, suffix_of
 from regqa.report.commands import Commands
 from regqa.report.results import Results
 from regqa.report.scans import JudgedScan
@@ -20,16 +19,6 @@ from regqa.report.wishes import Wish, Wishes
 from regqa.study.subjects import Subjects
 
 _HOT = 3  # times the usual error gets the error map's last colour
-
-
-class _LabelRow(NamedTuple):
-    value: int
-    volume: float
-    flag: str
-    dice: float = math.nan
-    low: float = math.nan
-    high: float = math.nan
-    error: float = math.nan
 
 
 @dataclass(frozen=True)
@@ -43,16 +32,13 @@ class Contents:
     def study(self) -> dict[str, Any]:
         survey, errors = self.results.registrations.survey, self.results.errors.worst_first
         is_ct = 2 * sum(facts.is_hounsfield for facts in survey.facts) > len(survey.facts)
-        # PNG and TIFF have no sides, and this way round they look as they do anywhere else.
-        has_sides = not any(suffix_of(scan.image) in PICTURES for scan in self._cohort.scans)
         known = [each.error_mm for _, each in errors if not math.isnan(each.error_mm)]
         places = self._cohort.places
         return {
             "key": self.subjects.study,
             "ids": self._cohort.ids,
             "template": TEMPLATE if self._cohort.has_template else None,
-            "radiological": is_ct or survey.facts[0].ndim == 2,
-            "hasSides": has_sides,
+            "radiological": is_ct or survey.facts[0].ndim == 2,  # so that a picture looks as it does anywhere else
             "hotError": float(f"{max(_HOT * float(np.median(known or [1])), 0.01):.1g}"),
             "commands": {"accept": self.commands.accept, "report": self.commands.report},
             "labels": self._labels(),
@@ -80,7 +66,7 @@ class Contents:
 
     def _labels(self) -> list[dict[str, Any]]:
         volumes: dict[int, dict[str, float]] = {value: {} for value in self.results.legend.names}
-        for name, rows in self._label_rows.items():
+        for name, rows in self.results.label_rows.items():
             for row in rows:
                 if not math.isnan(row.volume):
                     volumes.setdefault(row.value, {})[name] = row.volume
@@ -90,31 +76,6 @@ class Contents:
             | (Spread.of(own)._asdict() if own else {})
             for value, own in sorted(volumes.items())
         ]
-
-    @cached_property
-    def _label_rows(self) -> dict[str, list[_LabelRow]]:
-        """Of the predictions if the study has any."""
-        results = self.results
-        if results.scores:
-            return {
-                name: [_LabelRow(int(row.label), row.volume_ml, row.flag, *row[2:5]) for row in rows[:-1]]
-                for name, rows in results.scores.items()
-            }
-        return {
-            name: [
-                _LabelRow(
-                    row.label,
-                    row.volume_ml,
-                    row.flag,
-                    row.dice,
-                    row.low,
-                    row.high,
-                    results.regions.get((name, row.label), math.nan),
-                )
-                for row in rows
-            ]
-            for name, rows in results.segments.items()
-        }
 
     def _scan(self, scan: JudgedScan) -> dict[str, Any]:
         row, name = scan.row, scan.row.id
@@ -126,14 +87,15 @@ class Contents:
             "error": _short(row.error_mm),
             "reason": row.reason,
             "causes": scan.causes,
-            "focus": scan.focus,
+            "focus": scan.labels.focus,
+            "doubted": scan.labels.doubted,
             "drawnBy": self._drawn_by(name),
             "isAtlas": bool(self._cohort.scan(name).labels),
             "isPredicted": name in self.results.scores,
             "sampled": self._sampled.get(name),
             "labels": [
                 [each.value, _short(each.volume), self._texts[each.flag], *map(_short, each[3:])]
-                for each in self._label_rows.get(name, [])
+                for each in self.results.label_rows.get(name, [])
             ],
             "views": [str(wish) for wish in self.wishes.of_scan(name)],
             "commands": self.commands.to_open(name, subject.file),

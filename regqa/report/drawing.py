@@ -17,6 +17,7 @@ from regqa.core.overlap import restore_labels
 from regqa.core.resample import warp_labels
 from regqa.core.transform import Transform
 from regqa.execution.workers import Failure, Workers
+from regqa.io.cohorts import TEMPLATE
 from regqa.io.files import fingerprint, stamp_of, write_text
 from regqa.io.images import read_image, read_labels, read_scan
 from regqa.io.predictions import read_prediction
@@ -31,7 +32,8 @@ from regqa.study.segment_folder import SegmentFolder
 from regqa.study.template import Template
 
 _FEW_SCANS = 24  # which get finer pictures
-_LABEL_VOXELS, _REGISTRATION_VOXELS, _FINER = 1_200_000, 600_000, 2
+_VOXELS = 1_200_000  # in a view. Two scans share them, unless one is the template, which is stored once.
+_FIRST_BATCH = 48  # views, which show how large the others will be
 _VOTERS = 8  # the best atlases
 
 
@@ -54,8 +56,8 @@ def draw_views(results: Results, wishes: list[Wish], required: int, room: int, w
     views: dict[Wish, View] = {}
     blocks: set[str] = set()
     while drawn < len(wishes):
-        count = int(0.9 * (room - used) * drawn / max(used, 1)) + 2 * workers.jobs
-        batch = wishes[drawn : max(drawn + min(count, 8 * max(drawn, 4)), required)]
+        likely_to_fit = (room - used) * drawn // used if used else _FIRST_BATCH
+        batch = wishes[drawn : drawn + max(likely_to_fit, 0) + workers.jobs]
         for wish, view in zip(batch, drawer.views(batch), strict=True):
             new = {layer["data"] for layer in view.get("layers", {}).values()} - blocks  # a template is stored once
             if (used := used + sum(map(len, new))) > room and len(views) >= required:
@@ -91,12 +93,12 @@ class _Drawer:
     def _order(self, wish: Wish) -> _Order:
         results, registrations = self.results, self.results.registrations
         cohort, template = registrations.survey.cohort, self._artist.template
-        fineness = _FINER if len(cohort.scans) <= _FEW_SCANS else 1
+        voxels = _VOXELS * (2 if len(cohort.scans) <= _FEW_SCANS else 1)
         if wish.moving:
             assessment = results.errors.pairs[wish.moving, wish.fixed]
             made_from = registrations.fingerprint_without_labels, stamp_of(*(template.label_files if template else ()))
             recipe = fingerprint(edition(), made_from, assessment.verdict)
-            return _Order(wish, recipe, fineness * _REGISTRATION_VOXELS, assessment=assessment)
+            return _Order(wish, recipe, voxels if wish.fixed == TEMPLATE else voxels // 2, assessment=assessment)
         name, place = wish.fixed, cohort.places[wish.fixed]
         segmentation = SegmentFolder(results.layout.segmentations).file(name) if name in results.segments else None
         scores = results.scores.get(name)
@@ -106,7 +108,7 @@ class _Drawer:
         voters = tuple(atlas for atlas in ranked if registrations.has(atlas, place))[:_VOTERS]
         made_from = registrations.fingerprint, stamp_of(*filter(None, [segmentation]))
         recipe = fingerprint(edition(), made_from, scores and scores[-1].fingerprint, voters)
-        return _Order(wish, recipe, fineness * _LABEL_VOXELS, segmentation, prediction, voters)
+        return _Order(wish, recipe, voxels, segmentation, prediction, voters)
 
     def _file(self, order: _Order) -> Path:
         return self.results.layout.pairs / CACHE_FOLDER / f".{fingerprint(order.wish)}.view"

@@ -10,8 +10,9 @@ from regqa.core.choices import Verdict
 from regqa.core.messages import some_of
 from regqa.quality.next_labels import suggest_labels
 from regqa.report.held_out import HeldOut, round_floor
+from regqa.report.label_findings import POOR_DICE
 from regqa.report.results import AtlasResults, Results
-from regqa.report.scans import POOR_DICE, JudgedScan
+from regqa.report.scans import JudgedScan
 from regqa.report.views import View
 
 _MOST_CELLS = 20_000

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from regqa.core.errors import RegqaError
 from regqa.core.messages import log, some_of
@@ -21,6 +24,16 @@ from regqa.study.score_tables import ScoreRow, is_current, read_score_rows
 from regqa.study.segment_folder import RowsByTarget, SegmentFolder
 from regqa.study.template import Template
 from regqa.study.volume_tables import HeldOutLabel, read_held_out_labels
+
+
+class LabelRow(NamedTuple):
+    value: int
+    volume: float  # in mL
+    flag: str
+    dice: float
+    low: float
+    high: float
+    error: float = math.nan  # in mm, in a template's region
 
 
 @dataclass(frozen=True)
@@ -55,6 +68,30 @@ class Results:
         if (template := Template.find(layout.pairs)) and template.labels:
             return _with_template_labels(layout, registrations, errors)
         return cls(layout, registrations, errors)
+
+    @cached_property
+    def label_rows(self) -> dict[str, list[LabelRow]]:
+        """Of the labels under review, which are the predictions if the study has any."""
+        if self.scores:
+            return {
+                name: [LabelRow(int(row.label), row.volume_ml, row.flag, *row[2:5]) for row in rows[:-1]]
+                for name, rows in self.scores.items()
+            }
+        return {
+            name: [
+                LabelRow(
+                    row.label,
+                    row.volume_ml,
+                    row.flag,
+                    row.dice,
+                    row.low,
+                    row.high,
+                    self.regions.get((name, row.label), math.nan),
+                )
+                for row in rows
+            ]
+            for name, rows in self.segments.items()
+        }
 
     def title(self, label: int) -> str:
         return self.legend.names.get(label) or f"label {label}"

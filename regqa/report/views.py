@@ -53,6 +53,7 @@ class Stage:
         axes = np.abs(self.storage.placement[:3, :3]).argmax(axis=1)  # a slice goes back into its own plane
         along = {"shape": sizes, "strides": strides, "spacing": self.grid.spacing.round(4), "cursor": cursor}
         return {name: values[axes].tolist() for name, values in along.items()} | {
+            "hasSides": self._has_sides,
             "line": int(sizes[self._order[2]]),
             "layers": {"grey": self.grey(resize(self.scan, self.grid).voxels, self.scan), **layers},
         }
@@ -60,6 +61,12 @@ class Stage:
     @cached_property
     def identity(self) -> Transform:
         return Transform.from_matrix(IDENTITY, self.grid)
+
+    @property
+    def _has_sides(self) -> bool:
+        """A picture or a radiograph says nothing of its place in the body."""
+        dicom = self.storage.dicom
+        return self.grid.ndim == 3 or self.storage.header is not None or bool(dicom and dicom.frames_of_reference)
 
     @cached_property
     def _order(self) -> list[int]:

@@ -15,8 +15,8 @@ from regqa.report.scans import JudgedScan
 from regqa.study.reviews import Reviews
 
 _WORST_FOR_EACH_SAMPLED = 3
-_WORST_OF_THE_GOOD = 6
-_WORST_PAIRS, _SHOWINGS = 8, 2  # and in how many of them one scan may be
+_WORST_OF_THE_GOOD, _WITH_BOTH_VIEWS = 6, 24
+_WORST_PAIRS, _SHOWINGS = 12, 2  # and in how many of them one scan may be
 
 
 class Wish(NamedTuple):
@@ -71,7 +71,9 @@ class Wishes:
         ]
         wishes += self._worst_pairs()
         wishes += [self.of_scan(name)[0] for name in (*sample, *self._verdicts)]
-        return list(dict.fromkeys(wishes + [wish for name in self._waiting for wish in self.of_scan(name)]))
+        return list(
+            dict.fromkeys(wishes + [wish for name in self._waiting[:_WITH_BOTH_VIEWS] for wish in self.of_scan(name)])
+        )
 
     @cached_property
     def _verdicts(self) -> dict[str, Verdict]:

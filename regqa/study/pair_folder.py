@@ -200,7 +200,8 @@ class CohortPairs:
         """Of everything that loops and votes depend on."""
         survey = self.survey
         labels = [(facts.label_content, len(survey.labels) > 1 and facts.label_values) for facts in survey.facts]
-        return short_fingerprint(survey.cohort.ids, self._made_from, labels, survey.labels.tolist())
+        automatic = [scan.id for scan in survey.cohort.scans if scan.is_automatic]
+        return short_fingerprint(survey.cohort.ids, self._made_from, labels, survey.labels.tolist(), *automatic)
 
     def fingerprint_among(self, scans: list[int]) -> str:
         """Of those scans, their labels and the pairs between them."""

@@ -1,6 +1,7 @@
 """scores.csv."""
 
 import math
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -90,7 +91,7 @@ def read_score_rows(path: PathLike) -> dict[str, list[ScoreRow]]:
 
 
 def prediction_of(table: Path, rows: list[ScoreRow]) -> Path:
-    return table.parent.resolve() / rows[0].prediction
+    return Path(os.path.normpath(table.parent.resolve() / rows[0].prediction))
 
 
 def is_current(table: Path, rows: list[ScoreRow], registrations: CohortPairs) -> bool:

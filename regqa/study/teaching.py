@@ -48,7 +48,9 @@ class Teachers:
 
     @classmethod
     def of(cls, study: Study, fusion: Fusion, targets: Collection[int] = ()) -> Teachers:
-        atlases = study.registrations.survey.cohort.atlases
+        cohort = study.registrations.survey.cohort
+        # Labels that a program drew are no truth to test against, and echo the atlas that plays the target.
+        atlases = [atlas for atlas in cohort.atlases if not cohort.scans[atlas].is_automatic]
         if not set(atlases) & set(targets):
             return cls(study, fusion, [atlases])
         # Each fold costs a whole teaching, so there are as few as leave enough teachers.

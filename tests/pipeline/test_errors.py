@@ -36,7 +36,7 @@ def test_a_cohort_without_labels_runs_and_an_odd_scan_takes_the_blame(unlabelled
     assert "most pairs of odd" in pairs[0]["reason"]
     assert list(scans[0]) == ["id", "verdict", "dice", "low", "high", "error_mm", "reason", "review", "fused_dice"]
     assert [(row["id"], row["verdict"]) for row in scans if row["verdict"] != "good"] == [("odd", "failed")]
-    assert "good: 6, to check: 0, failed: 1" in (out / "report.html").read_text("utf-8")
+    assert all(count in (out / "report.html").read_text("utf-8") for count in (">6 good<", ">1 failed<"))
 
 
 def test_one_spoilt_pair_takes_the_blame_and_its_map_shows_the_size(unlabelled):

@@ -6,6 +6,7 @@ import pytest
 from scipy import ndimage
 
 from regqa.fusion import scoring
+from tests.browser import data_of
 from tests.commands import refusal, regqa, rows_of
 from tests.phantoms import make_head, mean_overlap, save, voxels_of
 
@@ -77,8 +78,7 @@ def test_scans_and_the_report_put_the_worst_prediction_first(scored):
         assert scan["reason"].startswith(score["flag"])
         assert float(scan["fused_dice"]) > 0.9
     assert [scan["verdict"] for scan in scans[:6]] == ["failed", "failed", "check", "check", "check", "good"]
-    page = (scored / "out/report.html").read_text("utf-8")
-    assert page.index("prediction for s10 ") < page.index("prediction for s5 ") < page.index('id="check"')
+    assert [scan["id"] for scan in data_of(scored / "out/report.html")["scans"]] == [scan["id"] for scan in scans]
 
 
 @pytest.mark.usefixtures("again")

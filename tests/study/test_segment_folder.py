@@ -5,6 +5,7 @@ import pytest
 from scipy import ndimage
 
 from regqa.io.images import write_image
+from tests.browser import data_of
 from tests.commands import contents, refusal, regqa, rows_of
 from tests.phantoms import save, voxels_of
 
@@ -29,7 +30,8 @@ def test_an_edit_stays_and_is_what_the_tables_and_the_report_describe(study, fin
     assert "segmentations: stale" in status
     assert "edited: s6" in status
     regqa("report", study, out)
-    assert f"<td>{(labels > 0).sum() * VOXEL_ML:.2f}</td>" in (out / "report.html").read_text("utf-8")
+    shown = next(scan for scan in data_of(out / "report.html")["scans"] if "edited" in scan["drawnBy"])
+    assert sum(row[1] for row in shown["labels"]) == pytest.approx((labels > 0).sum() * VOXEL_ML, rel=1e-3)
 
     assert "these were edited, so they stay" in regqa("run", study, "-o", out)
     assert path.read_bytes() == edit

@@ -42,7 +42,7 @@ function drawPairs(canvas) {
   const { columns, rows, isMatrix, cells } = pairCells();
   const wide = clamp(Math.floor((isMatrix ? 640 : 1100) / columns), 2, 22);
   const tall = isMatrix ? wide : clamp(Math.floor(400 / rows), 2, Math.max(wide, 8));
-  const margin = isMatrix && wide >= 11 ? 110 : 0;
+  const margin = isMatrix && wide >= 11 ? Math.min(10 + 7 * Math.max(...study.ids.map((id) => id.length)), 150) : 0;
   [canvas.width, canvas.height] = [margin + columns * wide, margin + rows * tall];
   const context = canvas.getContext("2d");
   for (const [column, row, { error, severity }] of cells) {

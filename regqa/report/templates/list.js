@@ -46,7 +46,7 @@ const list = {
   rowOf(scan) {
     const label = this.label;
     const row = scan.labels.find(([value]) => value === label);
-    return row && labelRow(row);
+    return row && labelRow(scan, row);
   },
 
   update(scan) {
@@ -64,14 +64,10 @@ const list = {
     );
   },
 
-  // The page itself stays where it is.
   point(scan) {
     find("#scans [aria-current]")?.removeAttribute("aria-current");
-    const [button, box] = [this.items.get(scan), find("#scans")];
-    if (!button) return;
-    button.ariaCurrent = "true";
-    const { offsetTop, offsetHeight } = button.parentElement;
-    box.scrollTop = clamp(box.scrollTop, offsetTop + 3 * offsetHeight - box.clientHeight, offsetTop - offsetHeight);
+    this.items.get(scan)?.setAttribute("aria-current", "true");
+    reveal(this.items.get(scan));
   },
 
   beside(scan, step) {
@@ -79,9 +75,9 @@ const list = {
   },
 };
 
-// Flagged labels come first, and then those with the lowest Dice or the largest error.
-function labelBadness({ flag, dice, error }) {
-  return (flag && !study.template ? 10 : 0) + (error ?? 1 - (dice ?? 1));
+// Doubted labels come first, and then those with the lowest Dice or the largest error. One that is rightly empty is last.
+function labelBadness({ isDoubted, volume, dice, error }) {
+  return isDoubted ? 2 - dice : volume === 0 ? -1 : (error ?? 1 - (dice ?? 1));
 }
 
 for (const { value, name } of study.labels) list.filters.label.append(new Option(name, value));

@@ -73,12 +73,12 @@ function move(step) {
 }
 
 function showLabels(scan) {
-  const rows = scan.labels.map(labelRow).sort((one, other) => labelBadness(other) - labelBadness(one));
-  const unrated = study.labels.map(({ value }) => labelRow([value, null, -1, null, null, null, null]));
-  find("#labels").replaceChildren(...(rows.length ? rows : unrated).map((row) => labelItem(row, scan)));
+  const listed = scan.labels.length ? scan.labels : study.labels.map(({ value }) => [value]);
+  const rows = listed.map((row) => labelRow(scan, row)).sort((one, other) => labelBadness(other) - labelBadness(one));
+  find("#labels").replaceChildren(...rows.map((row) => labelItem(row, scan)));
 }
 
-function labelItem({ value, volume, flag, dice, low, high, error }, scan) {
+function labelItem({ value, volume, flag, dice, low, high, error, isDoubted }, scan) {
   const box = element("input", { type: "checkbox", checked: !viewer.hiddenLabels.has(value), ariaLabel: labelName(value) });
   box.style.accentColor = labelColour(value);
   box.onchange = () => {
@@ -96,7 +96,7 @@ function labelItem({ value, volume, flag, dice, low, high, error }, scan) {
     { value, onclick: () => goToLabel(value) },
     element("span", {}, labelName(value)),
     element("span", { className: "quiet" }, facts.filter(Boolean).join(" · ")),
-    flag && !study.template ? element("span", { className: "failed" }, flag) : "",
+    flag && !study.template ? element("span", { className: isDoubted ? "failed" : "quiet" }, flag) : "",
   );
   return element("li", {}, box, button);
 }
@@ -108,13 +108,13 @@ function goToLabel(value) {
 
 function pointAtLabel(value) {
   for (const button of find("#labels").querySelectorAll("button")) button.ariaPressed = String(Number(button.value) === value);
+  reveal(find("#labels [aria-pressed=true]"));
 }
 
 function nextLabel() {
   const buttons = [...find("#labels").querySelectorAll("button")];
   const next = buttons[(buttons.findIndex((button) => button.ariaPressed === "true") + 1) % buttons.length];
   next?.click();
-  if (next) find("#labels").scrollTop = next.parentElement.offsetTop - 60;
 }
 
 function showOnlyLabels(isShown) {

@@ -133,7 +133,8 @@ class Slice {
   // A dash along each edge, where the slope is steeper than one pixel up or down it, and among the steepest.
   drawEdges(context, name) {
     const { width, height } = this;
-    const grey = blurred(this.windowed(name, { level: 0, width: 0 }), width);
+    let grey = this.windowed(name, { level: 0, width: 0 });
+    for (let round = 0; round < clamp(2 / Math.min(...this.step), 1, 4); round++) grey = blurred(grey, width);
     const slopeAt = (at) => [grey[at + 1] - grey[at - 1], grey[at + width] - grey[at - width]];
     const steepness = grey.map((_, at) => Math.hypot(...slopeAt(at)) || 0);
     const ridges = [];
@@ -142,13 +143,14 @@ class Slice {
         if (steepness[at] < 4) continue;
         const [right, down] = slopeAt(at).map((part) => Math.round((1.3 * part) / steepness[at]));
         const next = right + down * width;
-        if (steepness[at] > steepness[at + next] && steepness[at] >= steepness[at - next]) ridges.push(at);
+        const [ahead, behind] = [steepness[at] - steepness[at + next], steepness[at] - steepness[at - next]];
+        const peak = (behind - ahead) / (2 * (behind + ahead)); // of the parabola through the three
+        if (ahead > 0 && behind >= 0) ridges.push([at, (at % width) + 0.5 + peak * right, row + 0.5 + peak * down]);
       }
     }
-    ridges.sort((one, other) => steepness[other] - steepness[one]);
+    ridges.sort(([one], [other]) => steepness[other] - steepness[one]);
     context.beginPath();
-    for (const at of ridges.slice(0, EDGE_SHARE * ridges.length)) {
-      const [column, row] = [(at % width) + 0.5, Math.floor(at / width) + 0.5];
+    for (const [at, column, row] of ridges.slice(0, EDGE_SHARE * ridges.length)) {
       const [right, down] = slopeAt(at).map((part) => (0.6 * part) / steepness[at]);
       context.moveTo(...this.point(column - down, row + right));
       context.lineTo(...this.point(column + down, row - right));

@@ -14,8 +14,8 @@ const significant = (number) => (number === null ? "–" : String(Number(number.
 const labelName = (value) => labelsByValue.get(value)?.name ?? `label ${value}`;
 const labelColour = (value) => labelsByValue.get(value)?.colour ?? "#ff66ff";
 
-function labelRow([value, volume, flag, dice, low, high, error]) {
-  return { value, volume, flag: study.texts[flag], dice, low, high, error };
+function labelRow(scan, [value, volume = null, flag, dice = null, low = null, high = null, error = null]) {
+  return { value, volume, flag: study.texts[flag], dice, low, high, error, isDoubted: scan.doubted.includes(value) };
 }
 
 function withInterval(dice, low, high) {
@@ -27,6 +27,13 @@ function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
   made.append(...children);
   return made;
+}
+
+// Scrolls the list that holds a button, and never the page.
+function reveal(button) {
+  if (!button) return;
+  const { offsetTop, offsetHeight, parentElement: box } = button.parentElement;
+  box.scrollTop = clamp(box.scrollTop, offsetTop + 3 * offsetHeight - box.clientHeight, offsetTop - offsetHeight);
 }
 
 function shellWord(text) {

@@ -46,7 +46,7 @@ const viewer = {
     } else {
       find("#caption").replaceChildren();
       const getIt = commandLine("Add it with", `${study.commands.report} ${shellWord(`--show=${key}`)}`);
-      const why = listed?.problem ?? "The page had no room for this picture.";
+      const why = listed?.problem ?? "The page was made without this picture, to keep it small.";
       find("#no-picture").replaceChildren(element("p", {}, why), listed ? "" : getIt);
     }
     find("#stage").dataset.view = key;
@@ -205,7 +205,7 @@ class Pane {
     context.scale(devicePixelRatio, devicePixelRatio);
     this.slice = new Slice(view, this.plane, display, box);
     this.slice.draw(context, layers);
-    this.sides.forEach((side, at) => (side.textContent = study.hasSides ? this.slice.sides[at] : ""));
+    this.sides.forEach((side, at) => (side.textContent = view.hasSides ? this.slice.sides[at] : ""));
     Object.assign(this.slider, { max: view.shape[this.plane.cut] - 1, value: display.cursor[this.plane.cut] });
   }
 
