@@ -62,13 +62,16 @@ COMMANDS = {
     "score": ("score cohort.csv out/pairs --predictions out/segmentations -o scores.csv", "scores.csv"),
     "pack": ("pack cohort.csv out/pairs -o atlases.npz", KEEP),
     "apply": ("apply atlases.npz {last} -o applied.nii.gz --table applied.csv", KEEP),
-    "report": ("report cohort.csv out", KEEP),
+    "report": ("report cohort.csv out", "out/report.html"),
+    "accept": ("accept cohort.csv out {last_id}", "out/review"),
+    "report, after that": ("report cohort.csv out", KEEP),
     "evaluate, one split": ("evaluate labelled.csv out/pairs -o evaluation --splits 1", "evaluation"),
     "run": ("run cohort.csv -o out", "out"),
     "run, nothing to do": ("run cohort.csv -o out", KEEP),
     "status": ("status cohort.csv out", KEEP),
 }
-_LEARNT = {"out/segmentations": "lessons", "scores.csv": "scorer"}  # what else a first call has to make
+# What else a first call has to make, in the study's cache.
+_CACHED = {"out/segmentations": ".lessons-*", "scores.csv": ".scorer-*", "out/report.html": ".*.view"}
 _FOR_CT = ("localize", "crop", "train-forest")
 
 
@@ -77,8 +80,8 @@ def least_seconds(action: Callable[[], object], output: str = KEEP) -> float:
     while not times or (min(times) < _QUICK_SECONDS and len(times) < _REPEATS):
         shutil.rmtree(output, ignore_errors=True)
         Path(output).unlink(missing_ok=True)
-        for lessons in Path().glob(f"out/pairs/.scans/.{_LEARNT.get(output)}-*"):
-            lessons.unlink()
+        for cached in Path().glob(f"out/pairs/.scans/{_CACHED[output]}") if output in _CACHED else ():
+            cached.unlink()
         started = time.perf_counter()
         action()
         times.append(time.perf_counter() - started)
@@ -107,7 +110,7 @@ def time_cohort(cohort: Cohort, count: int, only: str) -> dict[str, tuple[float,
     image = read_image(moving.image)
     write_table("points.csv", "xyz", image.grid.resized([10] * 3).points().reshape(-1, 3).tolist())
     names = {"fixed": fixed.image, "moving": moving.image, "labels": moving.labels, "organ": "label_1"}
-    names["last"] = scans[-1].image
+    names |= {"last": scans[-1].image, "last_id": scans[-1].id}
     times = {}
     for name, (command, output) in COMMANDS.items():
         if re.search(only, name) and not (name.startswith(_FOR_CT) and why_not_hounsfield(image)):

@@ -36,6 +36,18 @@ def test_every_command_and_option_is_in_the_manual():
         assert "..." not in regqa("--help").split(f"\n  {name} ")[1].splitlines()[0]
 
 
+def test_every_link_in_the_manual_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    for page in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]:
+        for name, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text("utf-8")):
+            target = page.parent / name if name else page
+            assert target.exists(), (page.name, name)
+            assert not anchor or anchor in anchors(target), (page.name, name, anchor)
+
+
 def test_the_readmes_commands_run(tmp_path, monkeypatch):
     (tmp_path / "sample_data").mkdir()
     rows = (SAMPLES / "cohort.csv").read_text("utf-8").splitlines()[1:]

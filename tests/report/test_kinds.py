@@ -74,7 +74,7 @@ def test_ct_against_a_template_is_radiological_and_in_hounsfield_units(browser, 
         first = np.median(layer(page, "grey")[layer(page, "labels") == 3])
         assert abs(first - np.median(voxels_of(images[0])[voxels_of(labels) == 3])) < 8
         soft = pixels(page).mean()
-        page.get_by_role("button", name="Lung").click()
+        page.get_by_role("button", name="Lung", exact=True).click()
         assert pixels(page).mean() > 1.3 * soft
 
         warp, snap = page.locator("#commands code").first.text_content().split(" && ")
