@@ -82,7 +82,9 @@ strict = click.option("--strict", is_flag=True, help="Exit with status 3 if a ve
 fixed_mask = path_option("--fixed-mask", "Only the fixed scan's voxels inside this mask count.")
 moving_mask = path_option("--moving-mask", "Only the moving scan's voxels inside this mask count.")
 warped = path_option("--warped", "Also write the moving image on the fixed image's grid.")
-atlases = names_option("--atlases", "ID,ID", "Use only these scans' labels, and treat the other scans as targets.")
+atlases = names_option(
+    "--atlases", "ID,ID", "Of the cohort's labels use only these, and treat the other scans as targets."
+)
 jobs = click.option(
     "-j", "--jobs", type=click.IntRange(1), metavar="N", help="CPUs to use.  [default: all that are allowed]"
 )

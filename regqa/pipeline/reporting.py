@@ -53,7 +53,7 @@ def report(
         commands = Commands(cohort, layout, survey, None if atlases is None else list(atlases))
         study = (contents := Contents(results, wishes, subjects, commands)).study()
         room = max(_PAGE_BYTES - len(json.dumps(study)), _LEAST_FOR_PICTURES)
-        views = draw_views(results, list(dict.fromkeys(asked + wishes.in_order())), len(asked), room, workers)
+        views = draw_views(results, subjects, list(dict.fromkeys(asked + wishes.in_order())), len(asked), room, workers)
     if not output:
         write_scan_rows(layout.scans, [scan.row for scan in scans], reviews)
     write_text(page, render_page(results, scans, study, *contents.views(views)))

@@ -82,6 +82,8 @@ def segment(
         check_exports(listing, folder.path, formats)
         teachers = Teachers.of(Study(registrations), fusion, [listing.places[name] for name in targets])
         work = _Segmentation(teachers, folder, targets, estimates.target_fingerprints(), folder.recorded_rows())
+        if survey.draws_by_name:
+            folder.require_same_values(work.earlier, listing.label_names)
         pending = [target for target in targets if not work.is_done(target)]
         if pending or not folder.held_out.exists():
             work.teachers = teachers.taught(workers)
@@ -92,7 +94,12 @@ def segment(
     recorded = folder.recorded_rows()
     for name in work.settled & targets.keys():
         recorded[name] = [row._replace(fingerprint=work.fingerprints[name]) for row in recorded[name]]
-    chosen = {*(listing.ids[target] for target in survey.targets), *targets, *work.settled}
+    chosen = {
+        *(listing.ids[target] for target in survey.targets),
+        *targets,
+        *work.settled,
+        *filter(folder.is_atlas, recorded),
+    }
     wanted = dict.fromkeys(name for name in listing.ids if name in chosen)
     folder.delete_own([rows for name, rows in recorded.items() if name not in wanted], listing.files())
     listed = [
@@ -103,13 +110,23 @@ def segment(
     ]
     folder.finish(listed, recorded, started)
     export_segmentations(survey, folder, [row.target for row in listed], formats, jobs)
-    if edited := list(dict.fromkeys(row.target for row in listed if row.edited and row.target not in work.settled)):
+    _warn_of_edits(
+        folder, [name for name in dict.fromkeys(row.target for row in listed if row.edited) if name not in work.settled]
+    )
+    return listed
+
+
+def _warn_of_edits(folder: SegmentFolder, edited: list[str]) -> None:
+    if atlases := [name for name in edited if folder.is_atlas(name)]:
+        log.warning(
+            "%s: these atlases keep their earlier labels until you accept the edits: %s", folder.path, some_of(atlases)
+        )
+    if targets := [name for name in edited if name not in atlases]:
         log.warning(
             "%s: these were edited, so they stay, with regqa's own beside them as <id>.automatic.nii.gz: %s",
             folder.path,
-            some_of(edited),
+            some_of(targets),
         )
-    return listed
 
 
 def _read_checked(path: PathLike, registrations: CohortPairs) -> DiceTable:

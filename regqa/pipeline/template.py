@@ -124,6 +124,8 @@ def carry_template_labels(
     drawing = template.drawing
     drawn = fingerprint(drawing.labels.voxels.data)
     work = _Carrying(registrations, template, drawn, folder, folder.recorded_rows())
+    if drawing.structures:
+        folder.require_same_values(work.earlier, drawing.legend.names)
     with Workers(jobs) as workers:
         workers.map("Carrying labels", _carry, work, [name for name in ids if not work.is_done(name)], str)
     recorded, names = folder.recorded_rows(), drawing.legend.names

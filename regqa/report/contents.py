@@ -18,6 +18,7 @@ from regqa.report.volumes import Spread
 from regqa.report.wishes import Wish, Wishes
 from regqa.study.subjects import Subjects
 
+_RATED = "decision", "comment", "time", "checksum", "fingerprint"
 _HOT = 3  # times the usual error gets the error map's last colour
 
 
@@ -83,7 +84,7 @@ class Contents:
         return {
             "id": name,
             "verdict": row.verdict,
-            "dice": [_short(each) for each in row[2:5]],
+            "dice": [_short(each) for each in (row.dice, row.low, row.high)],
             "error": _short(row.error_mm),
             "reason": row.reason,
             "causes": scan.causes,
@@ -94,14 +95,19 @@ class Contents:
             "isPredicted": name in self.results.scores,
             "sampled": self._sampled.get(name),
             "labels": [
-                [each.value, _short(each.volume), self._texts[each.flag], *map(_short, each[3:])]
+                [
+                    each.value,
+                    _short(each.volume),
+                    self._texts[each.flag],
+                    *map(_short, (each.dice, each.low, each.high, each.error)),
+                ]
                 for each in self.results.label_rows.get(name, [])
             ],
             "views": [str(wish) for wish in self.wishes.of_scan(name)],
             "commands": self.commands.to_open(name, subject.file),
             "checksum": subject.checksum,
             "fingerprint": subject.fingerprint,
-            "kept": review and {key: getattr(review, key) for key in review._fields[1:6]},
+            "kept": review and {key: getattr(review, key) for key in _RATED},
         }
 
     @cached_property

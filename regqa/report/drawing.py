@@ -27,8 +27,8 @@ from regqa.report.wishes import Wish
 from regqa.study.facts import CACHE_FOLDER
 from regqa.study.finished import edition
 from regqa.study.registered import Study
-from regqa.study.score_tables import prediction_of
 from regqa.study.segment_folder import SegmentFolder
+from regqa.study.subjects import Subjects
 from regqa.study.template import Template
 
 _FEW_SCANS = 24  # which get finer pictures
@@ -50,9 +50,11 @@ class _Order:
     assessment: Assessment | None = None
 
 
-def draw_views(results: Results, wishes: list[Wish], required: int, room: int, workers: Workers) -> dict[Wish, View]:
+def draw_views(
+    results: Results, subjects: Subjects, wishes: list[Wish], required: int, room: int, workers: Workers
+) -> dict[Wish, View]:
     """The first `required`, and then the others in turn until one finds no `room`, which is in bytes."""
-    drawer, used, drawn = _Drawer(results, workers), 0, 0
+    drawer, used, drawn = _Drawer(results, subjects, workers), 0, 0
     views: dict[Wish, View] = {}
     blocks: set[str] = set()
     while drawn < len(wishes):
@@ -71,6 +73,7 @@ def draw_views(results: Results, wishes: list[Wish], required: int, room: int, w
 @dataclass(frozen=True)
 class _Drawer:
     results: Results
+    subjects: Subjects
     workers: Workers
 
     def views(self, wishes: list[Wish]) -> list[View]:
@@ -90,6 +93,10 @@ class _Drawer:
     def _artist(self) -> _Artist:
         return _Artist(Study(self.results.registrations), Template.find(self.results.layout.pairs))
 
+    @cached_property
+    def _copied(self) -> set[str]:
+        return {name for name, review in self.subjects.reviews.items() if review.atlas}
+
     def _order(self, wish: Wish) -> _Order:
         results, registrations = self.results, self.results.registrations
         cohort, template = registrations.survey.cohort, self._artist.template
@@ -101,13 +108,14 @@ class _Drawer:
             return _Order(wish, recipe, voxels if wish.fixed == TEMPLATE else voxels // 2, assessment=assessment)
         name, place = wish.fixed, cohort.places[wish.fixed]
         segmentation = SegmentFolder(results.layout.segmentations).file(name) if name in results.segments else None
-        scores = results.scores.get(name)
-        prediction = prediction_of(results.layout.scores, scores) if scores else None
+        subject = self.subjects.of(name)
+        # An atlas that was made of a prediction shows that, and not the copy, since a decision would be on that.
+        prediction = subject.file if name in results.scores or (name in self._copied and not segmentation) else None
         ranking = results.atlases.rankings.get(name) if results.atlases else None
         ranked = [cohort.places.get(row.atlas, place) for row in ranking] if ranking else cohort.atlases
         voters = tuple(atlas for atlas in ranked if registrations.has(atlas, place))[:_VOTERS]
         made_from = registrations.fingerprint, stamp_of(*filter(None, [segmentation]))
-        recipe = fingerprint(edition(), made_from, scores and scores[-1].fingerprint, voters)
+        recipe = fingerprint(edition(), made_from, subject.checksum, bool(prediction), voters)
         return _Order(wish, recipe, voxels, segmentation, prediction, voters)
 
     def _file(self, order: _Order) -> Path:

@@ -54,6 +54,7 @@ class LabelJudge:
             verdict=Verdict.worst(found.verdict, Verdict.CHECK),
             reasons=(*found.reasons, f"{some_of([*map(self.results.title, wrong)])}: {flags.SUSPECT_ATLAS}"),
             causes=(*found.causes, flags.SUSPECT_ATLAS),
+            doubted=(*found.doubted, *wrong),
             focus=wrong[0],
         )
 
@@ -70,12 +71,14 @@ class LabelJudge:
             is_due = name in self.atlases.rankings
             return LabelFindings(Verdict.CHECK, Estimate(), (_UNSCORED,), (_UNSCORED,)) if is_due else LabelFindings()
         overall = self.results.scores[name][-1] if self.results.scores else None
-        estimate = Estimate(*overall[2:5]) if overall else self.fused_estimate(name)
+        estimate = Estimate(overall.dice, overall.low, overall.high) if overall else self.fused_estimate(name)
         speck = _SPECK * np.nansum([row.volume for row in rows])
         fused = {row.label: row.volume_ml for row in self.results.segments.get(name, [])}
         present = {row.value for row in rows if row.volume > speck or fused.get(row.value, 0) > speck}
         raised = {
-            row.value: self._doubt(row, row.value in present) for row in rows if not overall or row.flag in overall.flag
+            row.value: self._doubt(row, row.value in present, name in self.results.accepted)
+            for row in rows
+            if not overall or row.flag in overall.flag
         }
         reasons = flags.summary_of(
             [raised.get(row.value, "") for row in rows], [self.results.title(row.value) for row in rows]
@@ -91,9 +94,11 @@ class LabelJudge:
         focus = min(shown, key=lambda row: (row.value not in doubted, row.value not in present, self._share(row)))
         return LabelFindings(verdict, estimate, tuple(reasons), tuple(causes), doubted, focus.value)
 
-    def _doubt(self, row: LabelRow, is_present: bool) -> str:
+    def _doubt(self, row: LabelRow, is_present: bool, is_accepted: bool) -> str:
         """A flag that nearly every scan would have tells none from another."""
         usual = self.atlases.held_out_scans.usual_by_label.get(row.value, math.nan)
+        if row.flag == EDITED and is_accepted:
+            return ""
         if flags.is_about_few(row.flag):
             has_other_flags = "; " in row.flag
             return row.flag * (is_present and (has_other_flags or row.value not in self._given_to_most))

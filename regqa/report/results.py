@@ -56,6 +56,7 @@ class Results:
     atlases: AtlasResults | None = None
     scores: dict[str, list[ScoreRow]] = field(default_factory=dict)
     regions: dict[tuple[str, int], float] = field(default_factory=dict)  # the error in mm, by id and label
+    accepted: frozenset[str] = frozenset()  # the scans whose segmentation a person has accepted as it is
 
     @classmethod
     def read(cls, layout: Layout, registrations: CohortPairs) -> Results:
@@ -74,7 +75,9 @@ class Results:
         """Of the labels under review, which are the predictions if the study has any."""
         if self.scores:
             return {
-                name: [LabelRow(int(row.label), row.volume_ml, row.flag, *row[2:5]) for row in rows[:-1]]
+                name: [
+                    LabelRow(int(row.label), row.volume_ml, row.flag, row.dice, row.low, row.high) for row in rows[:-1]
+                ]
                 for name, rows in self.scores.items()
             }
         return {
@@ -123,7 +126,8 @@ def _with_atlases(layout: Layout, registrations: CohortPairs, errors: ErrorTable
     names = {value: survey.cohort.label_name(value) for value in survey.labels.tolist()}
     legend = Legend(names, survey.cohort.label_colours)
     segments = _as_edited(folder, segments, legend, "segment")
-    return Results(layout, registrations, errors, legend, segments, atlases, _read_scores(layout, registrations))
+    scores, accepted = _read_scores(layout, registrations), frozenset(filter(folder.is_accepted, segments))
+    return Results(layout, registrations, errors, legend, segments, atlases, scores, accepted=accepted)
 
 
 def _with_template_labels(layout: Layout, registrations: CohortPairs, errors: ErrorTable) -> Results:

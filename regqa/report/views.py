@@ -19,7 +19,7 @@ from regqa.quality.carry import Atlas
 from regqa.report.layers import Layer, grey_layer, heat_layer, label_layer
 
 View = dict[str, Any]
-_MARGIN = 0.3  # of the labels' longest extent, kept around them
+_MARGINS = 0.3, 0.15, 0.06  # of the labels' longest extent: the widest that costs them no detail
 _SLICE_VOXELS = 1_000_000  # more than a screen shows
 
 
@@ -82,8 +82,10 @@ def label_view(
     drawn = np.zeros(scan.grid.shape, bool)
     for labels in maps.values():
         drawn |= labels.voxels != 0
-    reach = _MARGIN * scan.grid.cropped(bounding_region(drawn)).extent[scan.grid.axes].max()
-    stage = Stage.around(scan, storage, bounding_region(drawn, np.ceil(reach / scan.grid.spacing).astype(int)), voxels)
+    reach = scan.grid.cropped(bounding_region(drawn)).extent[scan.grid.axes].max() / scan.grid.spacing
+    regions = [bounding_region(drawn, np.ceil(margin * reach).astype(int)) for margin in _MARGINS]
+    region = next((each for each in regions if scan.grid.cropped(each).size <= voxels), regions[-1])
+    stage = Stage.around(scan, storage, region, voxels)
     layers = {name: stage.labels(labels) for name, labels in maps.items()}
     votes = [_vote(atlas, transform, stage.grid) for atlas, transform in voters]
     if len(votes) > 1:

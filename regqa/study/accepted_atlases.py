@@ -39,12 +39,18 @@ def as_atlases(reviews: list[Review], cohort: PathLike, subjects: Subjects) -> l
     wanted = [each for each in reviews if each.id not in own]
     for review in wanted:
         copier.read(review)
-    folder = SegmentFolder(layout.segmentations)
-    recorded = folder.recorded_rows()
+        if edited := subjects.edits_elsewhere(review.id):
+            raise RegqaError(
+                f"{edited[0]}: is edited, but the atlas would be made of {copier.source(review)}; "
+                "save the correction there, or move the edited file away"
+            )
+    folder, recorded = SegmentFolder(layout.segmentations), subjects.segments
     predicted = [each.id for each in wanted if copier.source(each).resolve() != folder.file(each.id).resolve()]
     segmented = [each.id for each in wanted if each.id not in predicted and each.id in recorded]
     untouched = [name for name in segmented if folder.is_mostly_own(recorded[name])]
     _warn_of_teaching(untouched, [name for name in segmented if name not in untouched], predicted)
+    if all(scan.labels or scan.id in {each.id for each in wanted} for scan in copier.survey.cohort.scans):
+        log.warning("no scan is left to segment, so until you add some, your own atlases will play the target in turn")
     copied = {each.id: copier.copy(each)._replace(automatic=each.id in untouched + predicted) for each in wanted}
     return [copied.get(each.id, each) for each in reviews]
 
@@ -82,7 +88,7 @@ class _Copier:
     def copy(self, review: Review) -> Review:
         """Where the atlases draw by name, so does the copy, since another atlas may change the names' values."""
         (labels, storage, values), layout, cohort = self.read(review), self.subjects.layout, self.survey.cohort
-        if any(facts.structures for facts in self.survey.facts):
+        if self.survey.draws_by_name:
             legend = Legend(cohort.label_names, cohort.label_colours).completed(values)
             with atomic(path := layout.accepted_atlases / f"{review.id}{SUFFIXES[Format.SLICER]}") as scratch:
                 write_labels(scratch, Format.SLICER, labels.voxels, cohort.scan(review.id).image, storage, legend)

@@ -47,8 +47,8 @@ def evidence_on(study: Study, scan: int, atlases: Sequence[int], among: Sequence
     known = label_sizes(truth.voxels, study.label_count) > 0
     for row, (index, atlas) in enumerate(target.atlases.items()):
         true_dice[row], counterparts[row] = compare_labels(atlas, study.registrations.load(index, scan), truth, known)
-    is_automatic = np.array([each.is_automatic for each in study.registrations.survey.cohort.scans])
-    true_dice[is_automatic[pairs].any(axis=1)] = np.nan  # such labels were fused from the others, and would flatter
+    if study.registrations.survey.cohort.scans[scan].is_automatic:
+        true_dice[:] = np.nan  # its labels were fused from these atlases, and would flatter them
     votes = values[:, 1:][..., [EVIDENCE.index(name) for name in VOTES]]
     return Evidence(pairs, values[:, 0], true_dice, BetweenAtlases(votes, counterparts))
 

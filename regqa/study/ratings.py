@@ -18,9 +18,13 @@ def now() -> str:
 
 def review_of(name: str, decision: Decision, comment: str | None, subjects: Subjects) -> Review:
     """Of the scan's files as they are now. With no `comment`, an earlier one stays."""
-    earlier, subject = subjects.reviews.get(name), subjects.of(name)
-    kept = earlier.comment if earlier else ""
-    return Review(name, decision, kept if comment is None else one_line(comment), now(), *subject[1:])
+    earlier = subjects.reviews.get(name)
+    if comment is None:
+        comment = earlier.comment if earlier else ""
+    if name not in subjects.ids:  # its scan has left the cohort
+        return Review(name, decision, one_line(comment), now(), "", "")
+    subject = subjects.of(name)
+    return Review(name, decision, one_line(comment), now(), subject.checksum, subject.fingerprint)
 
 
 def read_ratings(path: Path, subjects: Subjects) -> list[Review]:
@@ -35,18 +39,19 @@ def read_ratings(path: Path, subjects: Subjects) -> list[Review]:
         if any(re.split(r"[,;\t|]", line)[0].casefold() in ids for line in row["comment"].splitlines()[1:]):
             raise row.problem("a quote is left open in a comment")
         review = _review_in(row, name, subjects)
-        if reviews.setdefault(name, review)[:3] != review[:3]:
+        if not reviews.setdefault(name, review).says_the_same_as(review):
             raise row.problem(f"{name} is rated twice, and differently")
     return list(reviews.values())
 
 
 def _review_in(row: Row, name: str, subjects: Subjects) -> Review:
-    if not row["decision"]:  # a comment alone withdraws nothing
+    if row["decision"]:
+        review = review_of(name, decision_in(row), row["comment"] or None, subjects)
+        if row["fingerprint"]:
+            review = review._replace(checksum=row["checksum"].casefold(), fingerprint=row["fingerprint"].casefold())
+    else:  # a comment alone withdraws nothing
         earlier = subjects.reviews.get(name) or review_of(name, Decision.UNDECIDED, None, subjects)
-        return earlier._replace(comment=one_line(row["comment"]), time=now())
-    review = review_of(name, decision_in(row), row["comment"] if "comment" in row.columns else None, subjects)
-    if row["fingerprint"]:
-        review = review._replace(checksum=row["checksum"].casefold(), fingerprint=row["fingerprint"].casefold())
+        review = earlier._replace(comment=one_line(row["comment"]), time=now())
     try:
         return review._replace(time=_as_text(datetime.fromisoformat(row["time"].upper())))
     except (ValueError, OverflowError):  # a spreadsheet has put it into a local form
@@ -55,12 +60,12 @@ def _review_in(row: Row, name: str, subjects: Subjects) -> Review:
 
 def _refuse_another_study(rows: list[Row], ids: dict[str, str], subjects: Subjects) -> None:
     """A study that has only moved still has the files that were rated."""
-    others = [row for row in rows if row["study"].casefold() not in ("", subjects.study)]
+    others = [row for row in rows if row["decision"] and row["study"].casefold() not in ("", subjects.study)]
     strange = [
         row
         for row in others
         if not (name := ids.get(row["id"].casefold()))
-        or subjects.of(name)[1:] != (row["checksum"].casefold(), row["fingerprint"].casefold())
+        or not subjects.of(name).is_that_of(_review_in(row, name, subjects))
     ]
     if strange and 2 * len(strange) >= len(others):
         raise RegqaError(f"{strange[0].path}: comes from the report of another study than {subjects.layout.root}")

@@ -68,7 +68,12 @@ class Study:
     ) -> Target:
         """Scan `index` with those atlases, itself excepted. Two-hop paths pass through the scans `among`, or any."""
         registrations = self.registrations
-        atlases = [atlas for atlas in atlases if registrations.has(atlas, index)]
+        scans = registrations.survey.cohort.scans
+        # An atlas whose labels were fused from this scan's own would bring them back.
+        is_source = scans[index].labels and not scans[index].is_automatic
+        atlases = [
+            each for each in atlases if registrations.has(each, index) and not (is_source and scans[each].is_automatic)
+        ]
         betweens = (
             registrations.moving_of[index]
             if among is None
@@ -76,7 +81,7 @@ class Study:
         )
         return Target(
             index,
-            content_in_grey(image or read_image(registrations.survey.cohort.scans[index].image), to_register=False),
+            content_in_grey(image or read_image(scans[index].image), to_register=False),
             {atlas: self.atlas(atlas) for atlas in atlases},
             self.label_count,
             registrations.load,

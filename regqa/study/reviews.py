@@ -26,6 +26,13 @@ class Review(NamedTuple):
     out_of_date: bool = False
 
     @property
+    def subject(self) -> tuple[str, str]:
+        return self.checksum, self.fingerprint
+
+    def says_the_same_as(self, other: "Review") -> bool:
+        return (self.decision, self.comment) == (other.decision, other.comment)
+
+    @property
     def mark(self) -> str:
         """For the column `review`."""
         return "" if self.decision is Decision.UNDECIDED else self.decision + OUT_OF_DATE * self.out_of_date
@@ -55,7 +62,7 @@ def read_reviews(study: Path) -> Reviews:
 
 
 def write_reviews(study: Path, reviews: Reviews) -> None:
-    rows = ((*each[:-2], _YES * each.automatic, _YES * each.out_of_date) for _, each in sorted(reviews.items()))
+    rows = ([_YES * cell if isinstance(cell, bool) else cell for cell in reviews[name]] for name in sorted(reviews))
     write_table(study / DECISION_TABLE, Review._fields, rows)
 
 

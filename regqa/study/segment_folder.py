@@ -16,6 +16,7 @@ from regqa.core.errors import RegqaError
 from regqa.core.image import Image
 from regqa.io.files import file_fingerprint, short_fingerprint, sweep_partial
 from regqa.io.images import read_labels, read_storage
+from regqa.io.legends import name_key
 from regqa.io.voxels import label_values
 from regqa.study.dice_tables import DiceTable
 from regqa.study.reviews import Reviews, read_reviews
@@ -61,6 +62,24 @@ class SegmentFolder:
     def is_settled(self, target: str, basis: str) -> bool:
         """Whether it is accepted for the scan as that is now, so that no new result is wanted."""
         return self.is_accepted(target) and self._reviews[target].fingerprint == basis
+
+    def is_atlas(self, target: str) -> bool:
+        """Whether an atlas was copied from the target's file, which may have been edited since."""
+        review = self._reviews.get(target)
+        return bool(review and review.atlas and Path(review.file) == Path(SEGMENTATIONS, self.file(target).name))
+
+    def require_same_values(self, recorded: RowsByTarget, names: dict[int, str]) -> None:
+        """Structures drawn by name are renumbered when one is added, and a file that stays would be misread."""
+        values = {name_key(name): value for value, name in names.items()}
+        for target, rows in recorded.items():
+            moved = [row for row in rows if values.get(name_key(row.name), row.label) != row.label]
+            if moved and (self.is_edited(rows) or self.is_accepted(target)):
+                name, old = moved[0].name, moved[0].label
+                raise RegqaError(
+                    f"{self.file(target)}: is edited or accepted, and has {name} as label {old}, which would now be "
+                    f"{values[name_key(name)]}; give the labels their values of {self.table} in a dataset.json, "
+                    "or move the file away"
+                )
 
     def recorded_rows(self) -> RowsByTarget:
         """What earlier runs listed, finished or not."""
@@ -135,7 +154,9 @@ class SegmentFolder:
         made_from = {name: own[0].fingerprint for name, own in rows.items() if os.path.lexists(self.file(name))}
         if not expected.items() <= made_from.items():
             return None
-        return {name: rows[name] for name in made_from if name in expected or self.is_accepted(name)}
+        return {
+            name: rows[name] for name in made_from if name in expected or self.is_accepted(name) or self.is_atlas(name)
+        }
 
     def is_edited(self, rows: list[VolumeRow]) -> bool:
         path = self.file(rows[0].target)
@@ -203,9 +224,9 @@ def files_beside(folder: Path, target: str, suffix: str) -> Iterator[Path]:
     return (folder / f"{target}.automatic{f'-{at}' * (at > 1)}{suffix}" for at in itertools.count(1))
 
 
-def checksum(path: Path) -> str:
+def checksum(*paths: Path) -> str:
     try:
-        return short_fingerprint(file_fingerprint(path))
+        return short_fingerprint(*map(file_fingerprint, paths))
     except RegqaError:
         return "unreadable"
 

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import os
+import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from regqa.core.errors import RegqaError
+from regqa.core.errors import WriteError
 from regqa.io.cohorts import TEMPLATE, Cohort
-from regqa.io.files import file_fingerprint, short_fingerprint
+from regqa.io.exports import SUFFIXES
+from regqa.io.files import short_fingerprint, write_text
 from regqa.io.image_files import files_of
+from regqa.study.export_folder import Export
+from regqa.study.facts import CACHE_FOLDER
 from regqa.study.finished import still_finished
 from regqa.study.layout import Layout
 from regqa.study.marked_tables import mark_again, rejections
 from regqa.study.plan import Plan
 from regqa.study.reviews import Review, Reviews, read_reviews, write_reviews
 from regqa.study.score_tables import prediction_of, read_score_rows
-from regqa.study.segment_folder import SegmentFolder
+from regqa.study.segment_folder import RowsByTarget, SegmentFolder, checksum
 from regqa.study.template import Template
 
 
@@ -29,7 +33,7 @@ class Subject(NamedTuple):
     fingerprint: str
 
     def is_that_of(self, review: Review) -> bool:
-        return (review.checksum, review.fingerprint) == (self.checksum, self.fingerprint)
+        return review.subject == (self.checksum, self.fingerprint)
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,14 @@ class Subjects:
     layout: Layout
     cohort: Cohort
 
-    @property
+    @cached_property
     def study(self) -> str:
-        """Tells this study from others, also from those of the same scans."""
-        return short_fingerprint(os.fsencode(self.layout.root.resolve()), os.fsencode(self.cohort.path.resolve()))
+        """Tells this study from its copies by its place, and from others that were in that place by chance."""
+        token = self.layout.pairs / CACHE_FOLDER / ".study"
+        with suppress(WriteError):  # the folder may be someone else's
+            if not token.exists():
+                write_text(token, uuid.uuid4().hex)
+        return short_fingerprint(os.fsencode(self.layout.root.resolve()), checksum(token))
 
     @cached_property
     def reviews(self) -> Reviews:
@@ -53,8 +61,8 @@ class Subjects:
         return Template.find(self.layout.pairs) is not None
 
     @cached_property
-    def ids(self) -> list[str]:
-        return [name for name in self._plan.contents if not (self.has_template and name == TEMPLATE)]
+    def ids(self) -> set[str]:
+        return self._plan.contents.keys() - {TEMPLATE} if self.has_template else set(self._plan.contents)
 
     @cached_property
     def predictions(self) -> dict[str, Path]:
@@ -62,15 +70,26 @@ class Subjects:
         scored = read_score_rows(table) if table.exists() and not self.has_template else {}
         return {name: prediction_of(table, rows) for name, rows in scored.items()}
 
+    @cached_property
+    def segments(self) -> RowsByTarget:
+        return SegmentFolder(self.layout.segmentations).recorded_rows()
+
     def of(self, name: str) -> Subject:
         file = self._file(name)
-        return Subject(file, _checksum(file) if file else "", self._plan.basis(name, self.has_template))
+        return Subject(file, checksum(*files_of(file)) if file else "", self._plan.basis(name, self.has_template))
+
+    def edits_elsewhere(self, name: str) -> list[Path]:
+        """Files of the scan that someone has changed, and that a decision on it is not about."""
+        folder = SegmentFolder(self.layout.segmentations)
+        exports = [Export(folder.path, name, kind) for kind in SUFFIXES]
+        edited = [export.file for export in exports if export.file.exists() and export.own_file() != export.file]
+        is_beside = name in self.predictions and name in self.segments and folder.is_edited(self.segments[name])
+        return edited + [folder.file(name)] * is_beside
 
     def checked(self, reviews: Reviews) -> Reviews:
         """Each with whether its subject has changed since."""
-        known = set(self.ids)
         return {
-            name: each._replace(out_of_date=name not in known or not self.of(name).is_that_of(each))
+            name: each._replace(out_of_date=name not in self.ids or not self.of(name).is_that_of(each))
             for name, each in reviews.items()
         }
 
@@ -101,10 +120,3 @@ class Subjects:
         if (segmentation := SegmentFolder(self.layout.segmentations).file(name)).exists():
             return segmentation
         return self.cohort.scan(name).labels if name in self.cohort.places and not self.has_template else None
-
-
-def _checksum(source: Path) -> str:
-    """For one file, the same as in volumes.csv."""
-    with suppress(RegqaError, OSError):
-        return short_fingerprint(*map(file_fingerprint, files_of(source)))
-    return "unreadable"

@@ -43,6 +43,10 @@ class Survey:
         values = {value for facts in self.facts if facts.label_values != [MASK_VALUE] for value in facts.label_values}
         return np.array(sorted(values) or [MASK_VALUE] * bool(self.cohort.atlases), np.int64)
 
+    @property
+    def draws_by_name(self) -> bool:
+        return any(facts.structures for facts in self.facts)
+
     def by_id(self, fact: str) -> dict[str, str]:
         return {scan.id: getattr(facts, fact) for scan, facts in zip(self.cohort.scans, self.facts, strict=True)}
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import regqa as package
+from tests.browser import data_of
 from tests.commands import contents, pair_times, refusal, regqa, rewritten, rows_of
 from tests.phantoms import make_cohort, make_head, save, voxels_of
 
@@ -83,6 +84,8 @@ def test_an_accepted_file_outlasts_a_change_of_its_scan_and_the_scan_itself():
     assert reviews() == {"s3": "accepted, out of date"}
     assert labels_of("s3.automatic").exists()
     assert volumes_of("s4") == []
+    accept("s4", "--withdraw")
+    assert rows_of("out/review/decisions.csv")[1]["decision"] == "undecided"
 
 
 def test_a_rejected_scan_is_marked_in_every_table_at_once_and_after_each_stage_and_costs_no_work():
@@ -128,6 +131,7 @@ def test_an_atlas_is_made_inside_the_study_and_only_corrected_labels_calibrate()
         assert {row["target"] for row in rows_of(f"out/{table}.csv")} == {"s0", "s1", "s2", "s3"}
     assert [row[0] for row in volumes_of("s4")] == [row[0] for row in rows]
     assert reviews() == {"s3": "accepted", "s4": "accepted"}
+    assert {row["verdict"] for row in rows_of("out/scans.csv")} == {"good"}
     assert {folder: contents(Path(folder)) for folder in users} == users
     assert rewritten(times, Path("out/pairs")) == set()
 
@@ -147,6 +151,11 @@ def test_an_edit_reaches_an_atlas_only_when_it_is_accepted_and_a_new_scan_ends_i
     assert reviews() == {"s3": "accepted, out of date"}
     assert "s3" in atlases()
     assert np.array_equal(voxels_of("out/review/atlases/s3.nii.gz"), copy)
+    assert {flag for _, _, flag in volumes_of("s3")} == {"edited: regqa did not write this"}
+    assert (
+        next(scan for scan in data_of(Path("out/report.html"))["scans"] if scan["id"] == "s3")["drawnBy"]
+        == "the edited segmentation"
+    )
     accept("s3")
     assert np.array_equal(voxels_of("out/review/atlases/s3.nii.gz"), voxels_of("truth/s3.nii.gz"))
     save(Path("images/s3.nii.gz"), make_head(30, (56, 64))[0])
@@ -154,16 +163,49 @@ def test_an_edit_reaches_an_atlas_only_when_it_is_accepted_and_a_new_scan_ends_i
     assert "s3" not in atlases()
 
 
-def test_among_atlases_that_draw_by_name_the_new_one_does_too():
+def draw_by_name():
     for path in list(Path("labels").iterdir()):
         for value, name in ((1, "zona"), (2, "ala")):
             save(Path("labels", path.name[:2], f"{name}.nii.gz"), (voxels_of(path) == value).astype(np.uint8))
         path.unlink()
     run()
+
+
+def test_among_atlases_that_draw_by_name_the_new_one_does_too():
+    draw_by_name()
     accept("s3", "--as-atlas")
     run()
     assert "s3" in atlases()
     assert all(float(row["dice"]) > 0.8 for row in rows_of("out/dice.csv") if row["atlas"] == "s3")
+
+
+def test_a_new_structure_does_not_renumber_an_accepted_file_unseen():
+    draw_by_name()
+    accept("s3")
+    rows = volumes_of("s3")
+    for name in ("s0", "s1", "s2"):
+        save(Path("labels", name, "aditus.nii.gz"), np.pad(np.ones((4, 4), np.uint8), [(12, 40), (20, 40)]))
+    (line,) = refusal("run", ".", "-o", "out", "--jobs", 1)
+    assert "s3.nii.gz: is edited or accepted, and has ala as label 1, which would now be 2" in line
+    Path("dataset.json").write_text('{"labels": {"ala": 1, "zona": 2, "aditus": 3}}')
+    run()
+    assert (volumes_of("s3"), len(volumes_of("s4"))) == (rows, 3)
+
+
+def test_with_every_target_made_an_atlas_no_label_comes_back_to_its_own_scan():
+    assert "no scan is left to segment" in accept("s3,s4,s5", "--as-atlas")
+    run()
+    assert {row["atlas"] for row in rows_of("out/dice.csv") if row["target"] == "s0"} == {"s1", "s2"}
+
+
+def test_a_correction_in_another_file_is_not_passed_over_in_silence():
+    run("--format", "seg.nrrd")
+    shutil.copy("out/segmentations/s4.seg.nrrd", "out/segmentations/s3.seg.nrrd")
+    assert "s3.seg.nrrd: is edited" in refusal("accept", ".", "out", "s3", "--as-atlas")[0]
+    (warning,) = (line for line in accept("s3", "s4").splitlines() if "Warning" in line)
+    assert warning.endswith("describes them: out/segmentations/s3.seg.nrrd")
+    assert "had all of these decisions already" in accept("s4")
+    assert "replaced: s4 (accepted)" in accept("s4", "--reject")
 
 
 def test_with_predictions_the_decision_and_the_atlas_are_the_prediction():

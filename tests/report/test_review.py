@@ -104,3 +104,35 @@ def test_a_later_decision_from_the_shell_wins_in_the_page(browser, slices):
         press(page, "u")
         regqa("accept", slices, out, "--ratings", download(page, ratings))
     assert reviews(slices) == {}
+
+
+def test_a_comment_on_an_old_page_undoes_nothing_and_no_stray_key_decides(browser, slices):
+    out = slices / "out"
+    regqa("run", slices, "-o", out)
+    with reviewing(browser, out / "report.html") as page:
+        regqa("accept", slices, out, "s3", "--as-atlas")
+        choose(page, "s3")
+        page.fill("#comment", "neat")
+        regqa("accept", slices, out, "--ratings", download(page, slices / "ratings.csv"))
+        (kept,) = rows_of(out / "review/decisions.csv")
+        assert (kept["decision"], kept["comment"], bool(kept["atlas"])) == ("accepted", "neat", True)
+
+        page.dblclick("[data-decision=accepted]")
+        press(page, "Space", "Enter")
+        page.keyboard.down("r")
+        settle(page)
+        page.keyboard.down("r")  # the key repeats
+        page.keyboard.up("r")
+        page.focus("[name=order]")
+        press(page, "a")
+        assert page.inner_text("#progress").startswith("2 of 6")
+
+
+def test_another_study_in_the_same_place_starts_with_no_decisions(browser, slices):
+    regqa("run", slices, "-o", slices / "out")
+    with reviewing(browser, slices / "out/report.html") as page:
+        press(page, "r")
+        shutil.rmtree(slices / "out")
+        regqa("run", slices, "-o", slices / "out", "--atlases", "s0,s1")
+        page.reload()
+        assert page.inner_text("#progress") == "0 of 6 decided"

@@ -54,13 +54,15 @@ const list = {
     if (!button) return;
     const { decision, comment, isStale } = reviewOf(scan);
     const { dice, error } = this.label ? this.rowOf(scan) : { dice: scan.dice[0], error: scan.error };
-    const otherwise = scan.isAtlas ? "atlas" : error === null || scan.labels.length && !study.template ? "" : `${fixed(error, 1)} mm`;
+    const hasError = error !== null && (study.template || !study.labels.length);
+    const otherwise = scan.isAtlas ? "atlas" : hasError ? `${fixed(error, 1)} mm` : "";
+    const mark = isStale ? `${MARKS[decision]}?` : MARKS[decision] || (comment && "…");
     button.classList.toggle("quiet", !study.views.has(scan.views[0]));
     button.replaceChildren(
       element("span", { className: `verdict ${scan.verdict}` }, scan.verdict),
       element("span", { className: "id", title: scan.id }, scan.id),
       element("span", { className: "number" }, dice === null ? otherwise : fixed(dice, 2)),
-      element("span", { className: `mark ${isStale ? "stale" : decision}`, title: comment }, MARKS[decision] + (isStale ? "?" : "") || (comment && "…")),
+      element("span", { className: `mark ${isStale ? "stale" : decision}`, title: comment }, mark),
     );
   },
 

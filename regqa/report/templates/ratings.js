@@ -10,14 +10,15 @@ function ownRating(scan) {
   }
 }
 
-function isPending(scan) {
+function pendingRating(scan) {
   const own = ownRating(scan);
-  return Boolean(own) && own.time > (scan.kept?.time ?? "");
+  return own && own.time > (scan.kept?.time ?? "") ? own : null;
 }
 
+// The study's, under what the browser has. That has no decision if the reviewer has only commented.
 function ratingOf(scan) {
   const { checksum, fingerprint } = scan;
-  return (isPending(scan) ? ownRating(scan) : scan.kept) ?? { decision: "undecided", comment: "", checksum, fingerprint };
+  return { decision: "undecided", comment: "", checksum, fingerprint, ...scan.kept, ...pendingRating(scan) };
 }
 
 function reviewOf(scan) {
@@ -27,12 +28,12 @@ function reviewOf(scan) {
   return { decision, comment, isStale, isOpen: !isDecided || isStale };
 }
 
-// A decision is on the files that are shown. A comment leaves that as it was.
+// A decision is on the files that are shown.
 function rate(scan, change) {
-  const { checksum, fingerprint } = change.decision || ratingOf(scan).decision === "undecided" ? scan : ratingOf(scan);
+  const subject = change.decision ? { checksum: scan.checksum, fingerprint: scan.fingerprint } : {};
   const afterKept = (Date.parse(scan.kept?.time) || 0) + 1; // this clock may lag behind the study's
   const time = new Date(Math.max(Date.now(), afterKept)).toISOString();
-  const rating = { ...ratingOf(scan), ...change, checksum, fingerprint, time };
+  const rating = { ...pendingRating(scan), ...change, ...subject, time };
   try {
     localStorage.setItem(storageKey(scan), JSON.stringify(rating));
     unstored.delete(scan.id);
@@ -52,7 +53,8 @@ function downloadRatings() {
   const rows = [["id", "decision", "comment", "time", "checksum", "fingerprint", "study"]];
   for (const scan of study.scans) {
     const { decision, comment, time, checksum, fingerprint } = ratingOf(scan);
-    if (time) rows.push([scan.id, decision, comment.trim(), time, checksum, fingerprint, study.key]);
+    const isCommentOnly = pendingRating(scan) && !pendingRating(scan).decision; // the study may know more than this page
+    if (time) rows.push([scan.id, isCommentOnly ? "" : decision, comment.trim(), time, checksum, fingerprint, study.key]);
   }
   const lines = rows.map((row) => `${row.map(csvCell).join(",")}\n`);
   const href = URL.createObjectURL(new Blob(["\ufeff", ...lines], { type: "text/csv" })); // Excel needs the mark for UTF-8
@@ -63,7 +65,7 @@ function downloadRatings() {
 
 function showProgress() {
   const decided = study.scans.filter((scan) => !reviewOf(scan).isOpen).length;
-  const pending = study.scans.filter(isPending).length;
+  const pending = study.scans.filter(pendingRating).length;
   const unsaved = pending ? `, ${pending} only in this browser` : "";
   find("#progress").textContent = `${decided} of ${study.scans.length} decided${unsaved}`;
 }

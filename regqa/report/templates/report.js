@@ -62,8 +62,8 @@ function onKey(event) {
     if (["enter", "escape"].includes(key) && !event.isComposing) target.blur();
     return;
   }
-  const movesControl = target.matches("select, [type=range]") && key.startsWith("arrow");
-  if (event.ctrlKey || event.metaKey || event.altKey || movesControl || find("#review").hidden || !current.scan) return;
+  const isForControl = target.matches("select") || (target.matches("[type=range]") && key.startsWith("arrow"));
+  if (event.ctrlKey || event.metaKey || event.altKey || isForControl || find("#review").hidden || !current.scan) return;
   const overlay = viewer.overlays().find((each) => each.key === key);
   const action = overlay ? () => find(`#overlays [name=${overlay.name}]`).click() : KEYS[key];
   if (!action) return;
@@ -83,7 +83,7 @@ find("#filters").oninput = ({ target }) => {
 };
 find("#download").onclick = downloadRatings;
 document.addEventListener("keydown", onKey);
-// After the mouse has set a control, the arrow keys belong to the review again.
+// After the mouse has set a control, the keys belong to the review again.
 let usesMouse = false;
 for (const kind of ["pointerdown", "keydown"]) document.addEventListener(kind, () => (usesMouse = kind === "pointerdown"));
 document.addEventListener("change", ({ target }) => usesMouse && target.matches("select, [type=range]") && target.blur());

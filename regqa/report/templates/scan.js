@@ -61,10 +61,14 @@ function showReview() {
 }
 
 function decide(decision) {
-  if (!current.scan) return;
+  if (!current.scan || !viewer.isReady) return;
   rate(current.scan, { decision });
   showReview();
-  if (decision !== "undecided") move(1);
+  if (decision === "undecided") return;
+  const later = list.scans.slice(list.scans.indexOf(current.scan) + 1);
+  const next = later.find((scan) => reviewOf(scan).isOpen) ?? (list.scans.some((scan) => reviewOf(scan).isOpen) ? null : later[0]);
+  if (next) showScan(next);
+  else find("#scan-review").append(". That is the end of this list.");
 }
 
 function move(step) {
@@ -94,7 +98,7 @@ function labelItem({ value, volume, flag, dice, low, high, error, isDoubted }, s
   const button = element(
     "button",
     { value, onclick: () => goToLabel(value) },
-    element("span", {}, labelName(value)),
+    element("span", { className: isDoubted ? "failed" : "" }, labelName(value)),
     element("span", { className: "quiet" }, facts.filter(Boolean).join(" · ")),
     flag && !study.template ? element("span", { className: isDoubted ? "failed" : "quiet" }, flag) : "",
   );
@@ -123,7 +127,14 @@ function showOnlyLabels(isShown) {
   viewer.draw();
 }
 
-for (const button of document.querySelectorAll("[data-decision]")) button.onclick = () => decide(button.dataset.decision);
+for (const button of document.querySelectorAll("[data-decision]")) {
+  // Neither a double click nor a later Space or Enter may decide on the next scan unseen.
+  button.onclick = ({ detail: clicks }) => {
+    if (clicks) button.blur();
+    if (clicks < 2) decide(button.dataset.decision);
+  };
+  button.onkeydown = (event) => event.repeat && event.preventDefault();
+}
 find("#previous").onclick = () => move(-1);
 find("#next").onclick = () => move(1);
 find("#all-labels").onclick = () => showOnlyLabels(() => true);

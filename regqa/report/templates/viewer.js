@@ -52,6 +52,10 @@ const viewer = {
     find("#stage").dataset.view = key;
   },
 
+  get isReady() {
+    return find("#stage").dataset.view !== "";
+  },
+
   overlays() {
     return OVERLAYS.filter((overlay) => this.view && overlay.needs(this.view.layers));
   },
@@ -122,7 +126,8 @@ const viewer = {
   get base() {
     if (!isRegistration(this.view.layers)) return "grey";
     const isSwapped = this.on.flicker ? this.isBlinked : Boolean(this.on.swapped);
-    return this.subject.key.startsWith(`${this.subject.scan.id}/`) === isSwapped ? "grey" : "moving";
+    const isMoved = this.subject.key.startsWith(`${this.subject.scan.id}/`);
+    return isMoved !== isSwapped ? "moving" : "grey";
   },
 
   draw() {
@@ -146,7 +151,7 @@ const viewer = {
     } else if (layers.prediction) {
       parts.push(element("b", {}, on.prediction ? "Coloured contours: the prediction." : "The prediction is hidden."));
       if (on.own) parts.push(`Dotted white: ${this.subject.scan.drawnBy}.`);
-      if (on.difference) parts.push("It has", swatch("more", "red"), "and lacks", swatch("less", "blue"), "against regqa's.");
+      if (on.difference) parts.push("It has", swatch("more", "red"), "and lacks", swatch("less", "blue"), `against ${this.subject.scan.drawnBy}.`);
     } else if (layers.labels) {
       parts.push(element("b", {}, `Contours: ${this.subject.scan.drawnBy}.`));
     }
