@@ -6,7 +6,6 @@ from pathlib import Path
 
 from regqa.core.choices import Decision
 from regqa.core.errors import RegqaError
-from regqa.io.legends import one_line
 from regqa.io.tables import Row, read_table
 from regqa.study.reviews import Review, decision_in
 from regqa.study.subjects import Subjects
@@ -22,9 +21,9 @@ def review_of(name: str, decision: Decision, comment: str | None, subjects: Subj
     if comment is None:
         comment = earlier.comment if earlier else ""
     if name not in subjects.ids:  # its scan has left the cohort
-        return Review(name, decision, one_line(comment), now(), "", "")
+        return Review(name, decision, _one_line(comment), now(), "", "")
     subject = subjects.of(name)
-    return Review(name, decision, one_line(comment), now(), subject.checksum, subject.fingerprint)
+    return Review(name, decision, _one_line(comment), now(), subject.checksum, subject.fingerprint)
 
 
 def read_ratings(path: Path, subjects: Subjects) -> list[Review]:
@@ -51,7 +50,7 @@ def _review_in(row: Row, name: str, subjects: Subjects) -> Review:
             review = review._replace(checksum=row["checksum"].casefold(), fingerprint=row["fingerprint"].casefold())
     else:  # a comment alone withdraws nothing
         earlier = subjects.reviews.get(name) or review_of(name, Decision.UNDECIDED, None, subjects)
-        review = earlier._replace(comment=one_line(row["comment"]), time=now())
+        review = earlier._replace(comment=_one_line(row["comment"]), time=now())
     try:
         return review._replace(time=_as_text(datetime.fromisoformat(row["time"].upper())))
     except (ValueError, OverflowError):  # a spreadsheet has put it into a local form
@@ -69,6 +68,10 @@ def _refuse_another_study(rows: list[Row], ids: dict[str, str], subjects: Subjec
     ]
     if strange and 2 * len(strange) >= len(others):
         raise RegqaError(f"{strange[0].path}: comes from the report of another study than {subjects.layout.root}")
+
+
+def _one_line(comment: str) -> str:
+    return re.sub(r"[\s\x00-\x1f\ud800-\udfff]+", " ", comment).strip()
 
 
 def _as_text(time: datetime) -> str:
