@@ -6,6 +6,7 @@ import click
 
 from regqa.cli import options
 from regqa.core.choices import Decision
+from regqa.core.messages import log
 
 
 @click.command()
@@ -27,7 +28,7 @@ def report(**settings: Any) -> None:
     """
     from regqa.pipeline.reporting import report
 
-    report(**settings)
+    log.info("Wrote %s", report(**settings))
 
 
 @click.command()

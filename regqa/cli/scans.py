@@ -57,7 +57,7 @@ def train_forest(variations: int, **settings: Any) -> None:
 @options.output("The table of boxes, or a folder of them for a cohort.")
 @options.forest
 @options.path_option("--maps", "Also write the probability maps, one volume for each organ.")
-@options.path_option("--plot", "Also draw the boxes on the scan, as PNG, PDF or SVG.")
+@options.path_option("--plot", "Also draw the boxes on the scan, as PNG, JPEG, PDF or SVG.")
 @options.jobs
 def localize(**settings: Any) -> None:
     """Find the organs' boxes in CT.
@@ -132,7 +132,7 @@ def register(strict: bool, **settings: Any) -> None:
 @click.option("-o", "--output", type=options.PATH, metavar="FILE", help="The verdict, as a table of one row.")
 @options.tool
 @click.option("--map", "error_map", type=options.PATH, metavar="FILE", help="The error in mm, on the fixed grid.")
-@options.path_option("--plot", "Edges, a checkerboard and the error, as PNG, PDF or SVG.")
+@options.path_option("--plot", "Edges, a checkerboard and the error, as PNG, JPEG, PDF or SVG.")
 @options.forest
 @options.fixed_mask
 @options.moving_mask

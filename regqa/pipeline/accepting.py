@@ -109,7 +109,7 @@ def _warn(given: list[Review], subjects: Subjects) -> None:
     warnings = {
         "these have changed since they were rated, so their decisions are out of date; "
         "to accept them as they are now, give their ids": [each.id for each in given if each.out_of_date and each.mark],
-        "these earlier decisions are replaced": [
+        "these earlier decisions no longer hold": [
             f"{each.id} ({before.decision}{', an atlas' * bool(before.atlas)})"
             for each in given
             if (before := earlier.get(each.id)) and before.mark and before.decision != each.decision
@@ -139,7 +139,7 @@ def _sum_up(reviews: Reviews, subjects: Subjects) -> None:
     if not new:
         log.warning("the study had all of these decisions already")
     log.info(
-        "New decisions: %d. Of %d scans, %d are accepted and %d rejected. regqa run brings the report%s up to date.",
+        "Changes: %d. Of %d scans, accepted: %d, rejected: %d. regqa run brings the report%s up to date.",
         len(new),
         len(subjects.ids),
         counts[Decision.ACCEPTED],

@@ -157,7 +157,7 @@ def _report(
 ) -> None:
     step = partial(report, cohort, layout.root, atlases=atlases, jobs=jobs)
     subjects = Subjects(layout, read_cohort(cohort))
-    subjects.keep(subjects.reviews)  # before the inputs are noted, since it may change them
+    subjects.refresh()  # before the inputs are noted, since it may change them
     inputs = [*layout.tables, layout.decisions]
     settings = subjects.study, survey.cohort.atlases, [str(scan.image.absolute()) for scan in survey.cohort.scans]
     is_new = unless_unchanged(layout, step, [layout.report, layout.scans], inputs, *settings)

@@ -47,7 +47,7 @@ def report(
         survey.cohort.protect([page, layout.scans], [layout.loops, layout.decisions, *layout.tables])
         results = Results.read(layout, CohortPairs.open(survey, layout.pairs, verify=False))
         subjects, scans = Subjects(layout, read_cohort(cohort)), judge_study(results)
-        reviews = subjects.checked(subjects.reviews) if output else subjects.keep(subjects.reviews)
+        reviews = subjects.checked(subjects.reviews) if output else subjects.refresh()
         wishes = Wishes(results, scans, reviews)
         asked = list(dict.fromkeys(wishes.asked_for(show)))
         commands = Commands(cohort, layout, survey, None if atlases is None else list(atlases))

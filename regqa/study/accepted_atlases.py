@@ -58,7 +58,9 @@ def as_atlases(reviews: list[Review], cohort: PathLike, subjects: Subjects) -> l
 def _warn_of_teaching(untouched: list[str], corrected: list[str], predicted: list[str]) -> None:
     if untouched:
         log.warning(
-            "labels that regqa made are about to teach regqa, which will repeat their mistakes: %s", some_of(untouched)
+            "labels that regqa made are about to teach regqa, which will repeat their mistakes; "
+            "if you can, correct most labels of these and accept them again: %s",
+            some_of(untouched),
         )
     if corrected:
         log.info("What you left uncorrected in these is regqa's own, and will teach it too: %s", some_of(corrected))

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from regqa.core.errors import WriteError
+from regqa.core.messages import log, some_of
 from regqa.io.cohorts import TEMPLATE, Cohort
 from regqa.io.exports import SUFFIXES
 from regqa.io.files import short_fingerprint, write_text
@@ -92,6 +93,17 @@ class Subjects:
             name: each._replace(out_of_date=name not in self.ids or not self.of(name).is_that_of(each))
             for name, each in reviews.items()
         }
+
+    def refresh(self) -> Reviews:
+        """After a run, which may have changed what was decided on."""
+        reviews = self.keep(self.reviews)
+        if lapsed := [
+            f"{name} ({each.decision})"
+            for name, each in reviews.items()
+            if each.mark and each.out_of_date > self.reviews[name].out_of_date
+        ]:
+            log.warning("these have changed since they were decided on, so look at them again: %s", some_of(lapsed))
+        return reviews
 
     def keep(self, reviews: Reviews) -> Reviews:
         """Save the decisions as `checked`, and mark the tables with them."""

@@ -112,7 +112,7 @@ def test_a_rejected_scan_is_marked_in_every_table_at_once_and_after_each_stage_a
 
     accept("s4", "--reject")
     change_an_atlas()
-    run()
+    assert "look at them again: s4 (rejected)" in run()
     check("rejected, out of date")
     assert "up to date" in run().splitlines()[-1]
 
@@ -123,7 +123,8 @@ def test_an_atlas_is_made_inside_the_study_and_only_corrected_labels_calibrate()
     shutil.copy("truth/s3.nii.gz", labels_of("s3"))
     times, rows = pair_times(Path("out/pairs")), volumes_of("s4")
     (warning,) = (line for line in accept("s3", "s4", "--as-atlas").splitlines() if "Warning" in line)
-    assert warning.endswith("about to teach regqa, which will repeat their mistakes: s4")
+    assert "labels that regqa made are about to teach regqa" in warning
+    assert warning.endswith(": s4")
     run()
     assert atlases() == ["s0", "s1", "s2", "s3", "s4"]
     assert {row["target"] for row in rows_of("out/dice.csv")} == {"s5"}
@@ -205,7 +206,7 @@ def test_a_correction_in_another_file_is_not_passed_over_in_silence():
     (warning,) = (line for line in accept("s3", "s4").splitlines() if "Warning" in line)
     assert warning.endswith("describes them: out/segmentations/s3.seg.nrrd")
     assert "had all of these decisions already" in accept("s4")
-    assert "replaced: s4 (accepted)" in accept("s4", "--reject")
+    assert "no longer hold: s4 (accepted)" in accept("s4", "--reject")
 
 
 def test_with_predictions_the_decision_and_the_atlas_are_the_prediction():

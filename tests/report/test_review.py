@@ -33,7 +33,7 @@ def test_rate_reload_download_accept_and_run_again(browser, study):
 
         page.reload()
         settle(page)
-        assert page.inner_text("#progress") == "3 of 8 decided, 3 only in this browser"
+        assert page.inner_text("#progress") == "3 of 8 decided; changes only in this browser: 3"
         page.select_option("[name=review]", "rejected")
         assert (listed(page), page.input_value("#comment")) == ([FORMULA], COMMENT)
         ratings = download(page, study / "ratings.csv")
@@ -56,7 +56,7 @@ def test_rate_reload_download_accept_and_run_again(browser, study):
 
         page.reload()
         settle(page)
-        assert page.inner_text("#progress") == "2 of 8 decided, 1 only in this browser"
+        assert page.inner_text("#progress") == "2 of 8 decided; changes only in this browser: 1"
         page.select_option("[name=review]", "stale")
         assert sorted(listed(page)) == sorted(stale)
         choose(page, "s6")

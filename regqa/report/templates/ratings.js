@@ -66,6 +66,6 @@ function downloadRatings() {
 function showProgress() {
   const decided = study.scans.filter((scan) => !reviewOf(scan).isOpen).length;
   const pending = study.scans.filter(pendingRating).length;
-  const unsaved = pending ? `, ${pending} only in this browser` : "";
+  const unsaved = pending ? `; changes only in this browser: ${pending}` : "";
   find("#progress").textContent = `${decided} of ${study.scans.length} decided${unsaved}`;
 }

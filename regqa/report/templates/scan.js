@@ -78,7 +78,8 @@ function move(step) {
 
 function showLabels(scan) {
   const listed = scan.labels.length ? scan.labels : study.labels.map(({ value }) => [value]);
-  const rows = listed.map((row) => labelRow(scan, row)).sort((one, other) => labelBadness(other) - labelBadness(one));
+  const urgency = (row) => (row.value === scan.focus ? Infinity : labelBadness(row));
+  const rows = listed.map((row) => labelRow(scan, row)).sort((one, other) => urgency(other) - urgency(one));
   find("#labels").replaceChildren(...rows.map((row) => labelItem(row, scan)));
 }
 

@@ -147,7 +147,7 @@ const viewer = {
       const names = [`${moving}, moved`, fixedId];
       if (this.base === "grey") names.reverse();
       parts.push(element("b", {}, `Grey: ${names[0]}.`), on.edges ? `Edges: ${names[1]}.` : "");
-      if (on.error && layers.error) parts.push(swatch("ramp", `Error from 0 to ${study.hotError} mm`));
+      if (on.error && layers.error) parts.push(swatch("ramp", `Error from 0 to ${study.hotError} mm.`));
     } else if (layers.prediction) {
       parts.push(element("b", {}, on.prediction ? "Coloured contours: the prediction." : "The prediction is hidden."));
       if (on.own) parts.push(`Dotted white: ${this.subject.scan.drawnBy}.`);
@@ -155,7 +155,7 @@ const viewer = {
     } else if (layers.labels) {
       parts.push(element("b", {}, `Contours: ${this.subject.scan.drawnBy}.`));
     }
-    if (on.disagreement && layers.disagreement) parts.push(swatch("ramp", "0 to 60% of the atlases outvoted"));
+    if (on.disagreement && layers.disagreement) parts.push(swatch("ramp", "0 to 60% of the atlases outvoted."));
     const voxel = spacing.filter((_, axis) => shape[axis] > 1).map((side) => Number(side.toPrecision(2)));
     return [...parts, swatch("quiet", `Shown at ${voxel.join(" × ")} mm.`)];
   },
