@@ -22,9 +22,12 @@ def loop_seconds(survey: Survey, plan: Plan) -> float:
 
 def describe_work(survey: Survey, plan: Plan, pending: int, jobs: int) -> str:
     scans, atlases = len(survey.facts), len(survey.cohort.atlases)
-    summary = f"{scans:,} scans, {atlases:,} of them labelled: {plan.size:,} pairs, {pending:,} to register"
-    if survey.cohort.has_template:
-        summary = f"{scans - 1:,} scans and the template: {plan.size:,} pairs with those that check them, {pending:,} to register"
+    members = (
+        f"{scans - 1:,} scans and the template"
+        if survey.cohort.has_template
+        else f"{scans:,} scans, {atlases:,} of them labelled"
+    )
+    summary = f"{members}: {plan.size:,} pairs, {pending:,} to register"
     if not pending:
         return summary
     duration = _roughly(pending * pair_seconds(survey) / jobs, {"s": 1, "min": 60, "h": 3600})
