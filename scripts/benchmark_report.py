@@ -26,8 +26,11 @@ def measure(browser: Browser, report: Path) -> list[float]:
             page.evaluate(_PAINTED)
             return time.perf_counter() - started
 
-        times = [statistics.median(map(seconds, keys)) for keys in ([""], "n" * _SCANS, ["ArrowUp"] * _SLICES)]
-        counts = "[study.scans.length, study.scans.filter(scan => study.views.has(scan.views[0])).length]"
+        times = [seconds("")]
+        if page.is_visible("[name=pictured]"):
+            page.check("[name=pictured]")
+        times += [statistics.median(map(seconds, keys)) for keys in ("n" * _SCANS, ["ArrowUp"] * _SLICES)]
+        counts = "[study.scans.length, study.scans.filter(hasPictures).length]"
         return [*page.evaluate(counts), *times]
 
 

@@ -102,16 +102,17 @@ function listVolumes(table) {
   }
   for (const label of study.labels.filter(({ median }) => median !== undefined)) {
     const own = volumes.get(label.value);
-    const links = label.outliers.slice(0, NAMED_OUTLIERS).map((id) => {
+    const links = label.outliers.map((id) => {
       const onclick = () => visit(scansById.get(id), { key: id, label: label.value });
       return element("button", { className: "link", onclick }, `${id} (${significant(own.get(id))})`);
     });
-    const more = label.outliers.length - links.length;
+    const rest = links.splice(NAMED_OUTLIERS);
+    const more = element("button", { onclick: () => more.replaceWith(...rest) }, `and ${rest.length} more`);
     table.tBodies[0].insertRow().append(
       element("th", {}, label.name),
       element("td", {}, significant(label.median)),
       element("td", {}, volumeStrip(label, own)),
-      element("td", { className: "words" }, ...links, more ? `and ${more} more` : ""),
+      element("td", { className: "words" }, ...links, rest.length ? more : ""),
     );
   }
 }

@@ -30,7 +30,7 @@ const list = {
       (!cause.value || scan.causes.includes(cause.value)) &&
       (!this.label || Boolean(this.rowOf(scan))) &&
       (order.value !== "sample" || scan.sampled !== null) &&
-      (!pictured.checked || study.views.has(scan.views[0]))
+      (!pictured.checked || hasPictures(scan))
     );
   },
 
@@ -57,7 +57,7 @@ const list = {
     const hasError = error !== null && (study.template || !study.labels.length);
     const otherwise = scan.isAtlas ? "atlas" : hasError ? `${fixed(error, 1)} mm` : "";
     const mark = isStale ? `${MARKS[decision]}?` : MARKS[decision] || (comment && "…");
-    button.classList.toggle("quiet", !study.views.has(scan.views[0]));
+    button.classList.toggle("quiet", !hasPictures(scan));
     button.replaceChildren(
       element("span", { className: `verdict ${scan.verdict}` }, scan.verdict),
       element("span", { className: "id", title: scan.id }, scan.id),
@@ -85,4 +85,4 @@ function labelBadness({ isDoubted, volume, dice, error }) {
 for (const { value, name } of study.labels) list.filters.label.append(new Option(name, value));
 list.filters.label.hidden = !study.labels.length;
 list.filters.cause.hidden = list.filters.cause.length < 2;
-list.filters.pictured.parentElement.hidden = study.scans.every((scan) => study.views.has(scan.views[0]));
+list.filters.pictured.parentElement.hidden = study.scans.every(hasPictures);

@@ -66,7 +66,9 @@ function decide(decision) {
   showReview();
   if (decision === "undecided") return;
   const later = list.scans.slice(list.scans.indexOf(current.scan) + 1);
-  const next = later.find((scan) => reviewOf(scan).isOpen) ?? (list.scans.some((scan) => reviewOf(scan).isOpen) ? null : later[0]);
+  const isOpen = (scan) => reviewOf(scan).isOpen;
+  const candidates = list.scans.some(isOpen) ? later.filter(isOpen) : later; // a list of decided scans is being revised
+  const next = candidates.find(hasPictures) ?? candidates[0];
   if (next) showScan(next);
   else find("#scan-review").append(". That is the end of this list.");
 }

@@ -11,6 +11,7 @@ const find = (selector) => document.querySelector(selector);
 const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
 const fixed = (number, digits) => (number === null ? "–" : number.toFixed(digits));
 const significant = (number) => (number === null ? "–" : String(Number(number.toPrecision(3))));
+const hasPictures = (scan) => study.views.has(scan.views[0]);
 const labelName = (value) => labelsByValue.get(value)?.name ?? `label ${value}`;
 const labelColour = (value) => labelsByValue.get(value)?.colour ?? "#ff66ff";
 
