@@ -18,6 +18,7 @@ _NAMES_BY_MODULE = {
     "pipeline.assessment": ("assess",),
     "pipeline.chain": ("run",),
     "pipeline.compose": ("compose_loops",),
+    "pipeline.converting": ("convert",),
     "pipeline.errors": ("estimate_error",),
     "pipeline.estimate": ("estimate_dice", "select_atlas"),
     "pipeline.evaluation": ("evaluate",),

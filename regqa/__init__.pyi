@@ -10,6 +10,7 @@ from regqa.pipeline.all_pairs import register_all_pairs as register_all_pairs
 from regqa.pipeline.assessment import assess as assess
 from regqa.pipeline.chain import run as run
 from regqa.pipeline.compose import compose_loops as compose_loops
+from regqa.pipeline.converting import convert as convert
 from regqa.pipeline.errors import estimate_error as estimate_error
 from regqa.pipeline.estimate import estimate_dice as estimate_dice
 from regqa.pipeline.estimate import select_atlas as select_atlas

@@ -51,6 +51,7 @@ COMMANDS = {
     "warp, a .tfm": ("warp {moving} linear.tfm --reference {fixed} -o warped.nii.gz", KEEP),
     "warp, a field": ("warp {moving} field.nii.gz --reference {fixed} -o warped.nii.gz", KEEP),
     "warp --inverse": ("warp {fixed} pair.npz --reference {moving} -o warped.nii.gz --inverse", KEEP),
+    "convert": ("convert {fixed} -o converted.nii.gz", KEEP),
     "warp-points": ("warp-points points.csv pair.npz --from moving -o moved.csv", KEEP),
     "import-transforms, one row": ("import-transforms cohort.csv transforms.csv -o imported", "imported"),
     "register-all-pairs": ("register-all-pairs cohort.csv -o out/pairs", "out"),

@@ -85,6 +85,7 @@ for command in (
     transforms.warp,
     transforms.warp_points,
     transforms.export_transform,
+    scans.convert,
     quality.evaluate,
 ):
     cli.add_command(command)

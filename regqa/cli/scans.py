@@ -151,3 +151,13 @@ def assess(strict: bool, **settings: Any) -> None:
 def _announce(assessment: "Assessment", strict: bool) -> None:
     click.echo(assessment)
     options.exit_if_failed([assessment.verdict], strict)
+
+
+@click.command()
+@options.path_argument("image")
+@options.output("The NIfTI file.")
+def convert(**settings: Any) -> None:
+    """Write a scan as NIfTI, as regqa reads it."""
+    from regqa.pipeline.converting import convert
+
+    convert(**settings)

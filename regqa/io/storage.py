@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -25,7 +24,6 @@ class DicomSeries:
     uid: str
     frames_of_reference: frozenset[str]
     heights: np.ndarray  # of the slices as acquired, in indices along the last stored axis
-    file: Path  # any one of its own
 
 
 @dataclass(frozen=True, eq=False)

@@ -81,9 +81,8 @@ def score(
         for name in sorted(scored, key=lambda name: (np.nan_to_num(scored[name][-1].dice, nan=1), name))
         for row in scored[name]
     ]
-    if repr(listed) != repr(
-        [row for rows in earlier.values() for row in rows]
-    ):  # its time tells later stages that nothing is new
+    written = [row for rows in earlier.values() for row in rows]
+    if repr(listed) != repr(written):  # its time tells later stages that nothing is new
         write_score_rows(output, listed)
     if problems:
         raise ScoresFailed("\n".join(sorted(problems)))

@@ -110,9 +110,8 @@ def segment(
     ]
     folder.finish(listed, recorded, started)
     export_segmentations(survey, folder, [row.target for row in listed], formats, jobs)
-    _warn_of_edits(
-        folder, [name for name in dict.fromkeys(row.target for row in listed if row.edited) if name not in work.settled]
-    )
+    edited = dict.fromkeys(row.target for row in listed if row.edited and row.target not in work.settled)
+    _warn_of_edits(folder, list(edited))
     return listed
 
 

@@ -1,7 +1,6 @@
 """Shell commands that the page offers. Paths are absolute, so the commands work from any folder."""
 
 import json
-import os
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from regqa.study.facts import CACHE_FOLDER
 from regqa.study.layout import Layout
 from regqa.study.survey import Survey
 
-_LABEL_MAPS = (*nifti.SUFFIXES, *NRRD, *METAIMAGE, *analyze.SUFFIXES, *MGH)  # that both viewers open
+_VIEWABLE = (*nifti.SUFFIXES, *NRRD, *METAIMAGE, *analyze.SUFFIXES, *MGH)  # that both viewers open
 
 
 @dataclass(frozen=True)
@@ -33,33 +32,37 @@ class Commands:
         return _command("regqa", "report", Path(self.cohort), self.layout.root, *chosen)
 
     def to_open(self, name: str, labels: Path | None) -> dict[str, str]:
-        image = self._image(name)
-        maps = [labels] if labels and suffix_of(labels) in _LABEL_MAPS else []
+        steps, image = self._viewable(name)
+        maps = [labels] if labels and suffix_of(labels) in _VIEWABLE else []
         code = "; ".join([_loading("Volume", image), *(_loading("Segmentation", path) for path in maps)])
-        return {
-            "ITK-SNAP": _command("itksnap", "-g", image, *["-s"] * len(maps), *maps),
-            "Slicer": _command("Slicer", "--python-code", code),
-        }
+        return _in_viewers(steps, [image, *["-s"] * len(maps), *maps], code)
 
     def to_compare(self, moving: str, fixed: str) -> dict[str, str]:
-        """The warped scan goes into the study's cache, where it replaces nothing of anyone's."""
-        scans, warped = self.survey.cohort, self.layout.pairs / CACHE_FOLDER / "warped.nii.gz"
-        pair, image = self.layout.pairs / moving / f"{fixed}.npz", self._image(fixed)
-        warp = _command(
-            "regqa", "warp", scans.scan(moving).image, pair, "--reference", scans.scan(fixed).image, "-o", warped
-        )
+        (steps, image), scans, warped = self._viewable(fixed), self.survey.cohort, self._scratch / "warped.nii.gz"
+        pair, reference = self.layout.pairs / moving / f"{fixed}.npz", scans.scan(fixed).image
+        warp = _command("regqa", "warp", scans.scan(moving).image, pair, "--reference", reference, "-o", warped)
         layers = f"background={_loading('Volume', image)}, foreground={_loading('Volume', warped)}"
         code = f"slicer.util.setSliceViewerLayers({layers}, foregroundOpacity=0.5)"
-        return {
-            "ITK-SNAP": f"{warp} && {_command('itksnap', '-g', image, '-o', warped)}",
-            "Slicer": f"{warp} && {_command('Slicer', '--python-code', code)}",
-        }
+        return _in_viewers([*steps, warp], [image, "-o", warped], code)
 
-    def _image(self, name: str) -> Path:
-        """Both viewers find a DICOM series from one of its files."""
-        place = self.survey.cohort.places[name]
-        path, within = split_part(self.survey.cohort.scans[place].image)[0], self.survey.facts[place].dicom_file
-        return Path(os.path.normpath(path / within)) if within else path
+    @property
+    def _scratch(self) -> Path:
+        """Where a file replaces nothing of anyone's."""
+        return self.layout.pairs / CACHE_FOLDER
+
+    def _viewable(self, name: str) -> tuple[list[str], Path]:
+        """The commands that make such a file, and the file. Those inside a DICOM folder may bear the patient's name."""
+        image = self.survey.cohort.scan(name).image
+        if suffix_of(image) in _VIEWABLE and not split_part(image)[1]:
+            return [], image
+        return [_command("regqa", "convert", image, "-o", copy := self._scratch / "scan.nii.gz")], copy
+
+
+def _in_viewers(steps: list[str], for_snap: list[str | Path], for_slicer: str) -> dict[str, str]:
+    return {
+        "ITK-SNAP": " && ".join([*steps, _command("itksnap", "-g", *for_snap)]),
+        "Slicer": " && ".join([*steps, _command("Slicer", "--python-code", for_slicer)]),
+    }
 
 
 def _loading(kind: str, path: Path) -> str:

@@ -109,9 +109,9 @@ class LabelJudge:
     def _share(self, row: LabelRow) -> float:
         """Of the label's usual Dice."""
         usual = self.atlases.held_out_scans
-        return (
-            2 if math.isnan(row.dice) else row.dice / max(usual.usual_by_label.get(row.value, usual.usual_dice), 0.01)
-        )
+        if math.isnan(row.dice):
+            return math.inf
+        return row.dice / max(usual.usual_by_label.get(row.value, usual.usual_dice), 0.01)
 
     @cached_property
     def _given_to_most(self) -> set[int]:

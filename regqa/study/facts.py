@@ -1,7 +1,6 @@
 """What is known of one scan once its files are read, and when they must be read again."""
 
 import json
-import os
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -22,7 +21,7 @@ from regqa.io.voxels import label_values
 from regqa.organs.hounsfield import why_not_hounsfield
 
 CACHE_FOLDER = ".scans"  # in the pairs folder; deleting it costs only time
-_FACTS_VERSION = 4
+_FACTS_VERSION = 3
 _QFORM_FIELDS = (
     "sform_code",
     "qform_code",
@@ -51,7 +50,6 @@ class Facts:
     structures: list[list] = field(default_factory=list)  # if it draws them by name: each `Named`, in that order
     overlaps: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
-    dicom_file: str = ""  # one of its series, from the scan's path, for a viewer to start from
 
 
 def image_facts(image: Image, storage: Storage, mask: np.ndarray | None = None) -> Facts:
@@ -76,8 +74,6 @@ def examine(_: None, scan: Scan) -> Facts:
     try:
         image, storage = read_scan(scan.image)
         facts = replace(image_facts(image, storage, read_mask(scan.mask, storage) if scan.mask else None), stamp=stamp)
-        if storage.dicom:
-            facts = replace(facts, dicom_file=os.path.relpath(storage.dicom.file, split_part(scan.image)[0]))
     except RegqaError as problem:
         problems.append(str(problem))
     try:

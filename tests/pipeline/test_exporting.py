@@ -1,13 +1,16 @@
 import json
+import shlex
 import shutil
 
+import nibabel as nib
 import numpy as np
 import pydicom
 
 from regqa.io import extras
-from regqa.io.images import read_labels, read_storage, write_image
+from regqa.io.images import read_image, read_labels, read_storage, write_image
 from regqa.io.predictions import find_predictions
 from tests import dicoms
+from tests.browser import data_of
 from tests.commands import contents, refusal, regqa, rows_of
 from tests.phantoms import make_head, save, voxels_of
 
@@ -49,6 +52,13 @@ def test_results_go_back_to_dicom_with_their_names_and_nothing_else_names_the_pa
     assert "qz" not in printed.casefold().replace(str(study).casefold(), "")
     regqa("run", study, "-o", study / "out", "--jobs", 1, *EVERY)
     assert contents(study / "out") == written
+
+    shown = next(scan for scan in data_of(study / "out/report.html")["scans"] if scan["id"] == "s5")
+    convert, snap = map(shlex.split, shown["commands"]["ITK-SNAP"].split(" && "))
+    regqa(*convert[1:])
+    assert np.array_equal(read_image(snap[2]).voxels, read_image(scans["s5"]).voxels)
+    assert np.allclose(nib.load(snap[2]).affine, nib.load(snap[4]).affine)
+    assert not any(path.name.encode() in written["report.html"] for path in scans["s5"].iterdir())
 
     for path in scans["s5"].iterdir():
         dicoms.change(path, SeriesInstanceUID="1.2.99")

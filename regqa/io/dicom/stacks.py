@@ -49,9 +49,7 @@ class Stack:
         with parsing():
             spaces = frozenset(str(frame.header.get("FrameOfReferenceUID") or "") for frame in frames) - {""}
         shape = (*first.shape, round(heights[-1]) + 1)
-        return cls(
-            frames, Storage(shape, RAS_TO_LPS @ lps, dicom=DicomSeries(series, spaces, heights, first.path)), heights
-        )
+        return cls(frames, Storage(shape, RAS_TO_LPS @ lps, dicom=DicomSeries(series, spaces, heights)), heights)
 
 
 def _without_copies(frames: list[Frame]) -> list[Frame]:
