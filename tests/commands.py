@@ -1,6 +1,7 @@
 """Running regqa's subcommands, and reading what they write."""
 
 import csv
+import re
 import sys
 
 from click.testing import CliRunner
@@ -48,6 +49,13 @@ def contents(folder):
         for path in folder.rglob("*")
         if path.is_file() and ".scans" not in path.parts
     }
+
+
+def results(study):
+    """Its `contents`, without what the page says of the study's own place."""
+    found = contents(study)
+    page = found["report.html"].decode().replace(str(study.resolve()), "").replace(f", {study.name}<", "<")
+    return found | {"report.html": re.sub(r'"key":"\w+"', "", page)}
 
 
 def rewritten(before, folder):

@@ -38,7 +38,7 @@ def test_its_plan_loops_and_tables_are_current(released):
     assert all(f"{name}: done" in status for name in ("loops.npz", "dice.csv", "segmentations"))
     regqa("report", "cohort.csv", "out")
     regqa("select-atlas", "out/dice.csv", "-o", "selection.csv")
-    assert rows_of("selection.csv") == rows_of("out/selection.csv")
+    assert rows_of("selection.csv") == [row | {"review": ""} for row in rows_of("out/selection.csv")]
 
 
 def test_each_stage_runs_on_its_files(released):

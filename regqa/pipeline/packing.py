@@ -22,7 +22,6 @@ from regqa.io.inputs import InputScan, check_same_dimension
 from regqa.io.legends import Legend
 from regqa.io.pairs import as_stored
 from regqa.io.predictions import read_prediction
-from regqa.io.tables import write_table
 from regqa.organs.forest_files import ForestFile, read_forest
 from regqa.pipeline.exporting import check_export, export_beside
 from regqa.quality.calibration import MIN_ATLASES
@@ -32,6 +31,7 @@ from regqa.registration.grey import content_in_grey
 from regqa.registration.opinions import mirror_lead_of
 from regqa.registration.prepared import prepare, starting_point
 from regqa.study.corrections import Corrections
+from regqa.study.marked_tables import write_marked_table
 from regqa.study.packs import Pack
 from regqa.study.pair_folder import CohortPairs
 from regqa.study.plan import ENGINE_VERSION
@@ -148,7 +148,9 @@ def apply(
     ]
     if table:
         columns = [*VolumeRow._fields, *(f"prediction_{column}" for column in _OF_PREDICTION if scores)]
-        write_table(table, columns, ([*row, *(scores[at][2:6] if scores else ())] for at, row in enumerate(rows)))
+        write_marked_table(
+            table, columns, ([*row, *(scores[at][2:6] if scores else ())] for at, row in enumerate(rows))
+        )
     return Segmentation(labels, rows, scores)
 
 

@@ -16,7 +16,7 @@ from regqa.execution.workers import Failure, Workers
 from regqa.io.images import write_image
 from regqa.pipeline import all_pairs
 from tests.cluster import wait_until
-from tests.commands import REGQA, contents, pair_times, refusal, regqa, rewritten, rows_of
+from tests.commands import REGQA, contents, pair_times, refusal, regqa, results, rewritten, rows_of
 from tests.phantoms import make_head, save, voxels_of
 
 
@@ -58,7 +58,7 @@ def test_a_rerun_does_exactly_what_is_missing_damaged_or_stale(study, finished):
     os.utime(save(study / "images/s6.nii.gz", make_head(16)[0]), ns=(times.st_atime_ns, times.st_mtime_ns))
     assert redone() == {pair for pair in pair_times(pairs) if "s6" in pair}
     regqa("run", study, "-o", study / "fresh")
-    assert contents(study / "out") == contents(study / "fresh")
+    assert results(study / "out") == results(study / "fresh")
 
 
 def test_a_new_engine_redoes_every_pair(study, monkeypatch):
@@ -118,7 +118,7 @@ def test_outputs_follow_a_scan_that_is_saved_in_another_axis_order(study):
     save(study / "images/s7.nii.gz", voxels_of(study / "images/s7.nii.gz"), orientation="LPS")
     assert "7 to register" in regqa("run", study, "-o", study / "out")
     regqa("run", study, "-o", study / "fresh")
-    assert contents(study / "out") == contents(study / "fresh")
+    assert results(study / "out") == results(study / "fresh")
 
 
 def test_missing_segmentations_and_other_estimates_are_noticed(study):
@@ -165,7 +165,7 @@ def test_failed_pairs_are_named_while_the_rest_goes_on_and_a_rerun_mends_them(sl
     assert len(rows_of(slices / "out/selection.csv")) == 3
     assert "2 to register" in regqa("run", slices, "-o", slices / "out")
     regqa("run", slices, "-o", slices / "fresh")
-    assert contents(slices / "out") == contents(slices / "fresh")
+    assert results(slices / "out") == results(slices / "fresh")
 
 
 _KEPT = []

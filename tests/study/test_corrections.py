@@ -5,7 +5,7 @@ import pytest
 
 from regqa.core.image import scale_and_shift
 from regqa.pipeline.single import register_linear
-from tests.commands import contents, pair_times, refusal, regqa, rewritten
+from tests.commands import contents, pair_times, refusal, regqa, results, rewritten
 from tests.phantoms import ROOT, make_head, rotation, save
 
 
@@ -49,7 +49,7 @@ def test_it_forgets_when_told(corrected):
     assert redone(corrected, "--linear", "empty") == {"torso_00/torso_04"}
     assert "no longer corrected" in run("--forget", "boxes", "--forget", "forest", "--forget", "linear")
     run(output="fresh")
-    assert contents(corrected / "new") == contents(corrected / "fresh")
+    assert results(corrected / "new") == results(corrected / "fresh")
 
 
 def test_a_lost_or_damaged_record_never_brings_the_automatic_pairs_back(corrected):
