@@ -14,9 +14,17 @@ import numpy as np
 from scipy import ndimage
 
 import regqa
-from measuring import atlases_option, cohort_argument, print_table, scans_option, split_of, work_option, write_cohort
+from measuring import (
+    atlases_option,
+    cohort_argument,
+    labelled_scans,
+    print_table,
+    scans_option,
+    split_of,
+    work_option,
+    write_cohort,
+)
 from regqa.core.image import Grid, Image, scale_and_shift
-from regqa.io.cohorts import read_cohort
 from regqa.io.images import read_image, read_labels
 from regqa.organs.hounsfield import why_not_hounsfield
 from regqa.study.volume_tables import VolumeRow
@@ -61,7 +69,7 @@ def main(
     cohort: Path, work: Path, count: int, atlases: int, targets: int, labels: str | None, jobs: int | None
 ) -> None:
     logging.getLogger("regqa").setLevel(logging.ERROR)
-    scans = [scan for scan in read_cohort(cohort).scans if scan.labels][:count]
+    scans = labelled_scans(cohort, count)
     cohort, chosen = write_cohort(work / "cohort.csv", scans), split_of(scans, atlases, 0)
     regqa.register_all_pairs(cohort, work / "pairs", atlases=chosen, partners="all", jobs=jobs)
     regqa.pack(cohort, work / "pairs", work / "atlases.npz", chosen, jobs)

@@ -8,9 +8,17 @@ import click
 import numpy as np
 
 import regqa
-from measuring import atlases_option, cohort_argument, print_table, scans_option, work_option, write_cohort
+from measuring import (
+    atlases_option,
+    cohort_argument,
+    labelled_scans,
+    print_table,
+    scans_option,
+    work_option,
+    write_cohort,
+)
 from regqa.core.overlap import dice
-from regqa.io.cohorts import Scan, read_cohort
+from regqa.io.cohorts import Scan
 from regqa.io.images import read_labels
 from regqa.quality.scoring import coverage
 from regqa.study.layout import Layout
@@ -40,7 +48,7 @@ def outcome(cohort: Path, layout: Layout, atlases: list[str], others: list[Scan]
 @click.option("--accepted", default=8, show_default=True)
 def main(cohort: Path, work: Path, count: int, atlases: int, accepted: int) -> None:
     logging.getLogger("regqa").setLevel(logging.ERROR)
-    scans, layout = [scan for scan in read_cohort(cohort).scans if scan.labels][:count], Layout(work)
+    scans, layout = labelled_scans(cohort, count), Layout(work)
     listing, ids = write_cohort(work / "cohort.csv", scans), [scan.id for scan in scans]
     shutil.rmtree(layout.decisions.parent, ignore_errors=True)
     regqa.register_all_pairs(listing, layout.pairs, atlases=ids[:atlases], partners="all")

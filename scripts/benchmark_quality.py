@@ -15,7 +15,16 @@ import click
 import numpy as np
 import SimpleITK as sitk
 
-from measuring import atlases_option, cohort_argument, print_table, scans_option, split_of, work_option, write_cohort
+from measuring import (
+    atlases_option,
+    cohort_argument,
+    labelled_scans,
+    print_table,
+    scans_option,
+    split_of,
+    work_option,
+    write_cohort,
+)
 from regqa.core.image import Image, bounding_region
 from regqa.core.overlap import dice, label_sizes, number_labels
 from regqa.core.resample import warp_image, warp_labels
@@ -190,7 +199,7 @@ def main(
     jobs: int | None,
 ) -> None:
     logging.getLogger("regqa").setLevel(logging.ERROR)
-    scans = [scan for scan in read_cohort(cohort).scans if scan.labels][:count]
+    scans = labelled_scans(cohort, count)
     trial = Trial(write_cohort(work / "cohort.csv", scans), work, jobs)
     for seed in range(splits):
         chosen = split_of(scans, atlases, seed)

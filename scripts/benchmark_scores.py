@@ -20,6 +20,7 @@ import regqa
 from measuring import (
     atlases_option,
     cohort_argument,
+    labelled_scans,
     print_table,
     run_peer_onto,
     scans_option,
@@ -33,7 +34,7 @@ from regqa.core.image import Image, bounding_region
 from regqa.core.overlap import dice, label_sizes, mean_present, number_labels
 from regqa.execution.workers import Workers
 from regqa.fusion import scoring
-from regqa.io.cohorts import Scan, read_cohort
+from regqa.io.cohorts import Scan
 from regqa.io.images import read_labels
 from regqa.quality.scoring import coverage, pearson
 from regqa.study.pair_folder import CohortPairs
@@ -134,7 +135,7 @@ def main(
     cohort: Path, work: Path, count: int, atlases: int, spoilt_labels: int, peers: tuple[str, ...], jobs: int | None
 ) -> None:
     logging.getLogger("regqa").setLevel(logging.ERROR)
-    scans = [scan for scan in read_cohort(cohort).scans if scan.labels][:count]
+    scans = labelled_scans(cohort, count)
     cohort, chosen = write_cohort(work / "cohort.csv", scans), split_of(scans, atlases, 0)
     regqa.register_all_pairs(cohort, work / "pairs", atlases=chosen, partners="all", jobs=jobs)
     with Workers(jobs) as workers:

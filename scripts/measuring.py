@@ -15,7 +15,7 @@ import click
 import numpy as np
 
 from peers import PeerRun
-from regqa.io.cohorts import Scan
+from regqa.io.cohorts import Scan, read_cohort
 from regqa.io.tables import write_table
 
 # A child starts with its parent's peak memory, so a small process in between does the measuring.
@@ -61,6 +61,11 @@ def run_peer_onto(template: Scan, peer: str, scans: Sequence[Scan], work: Path) 
     runs = [PeerRun(peer, template.image, scan.image, True, work / peer / scan.id / template.id) for scan in scans]
     run_peer(runs)
     return runs
+
+
+def labelled_scans(cohort: Path, count: int) -> list[Scan]:
+    """The first so many."""
+    return [scan for scan in read_cohort(cohort).scans if scan.labels][:count]
 
 
 def write_cohort(path: Path, scans: Iterable[Scan]) -> Path:

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from regqa.core.compiled import f32, kernel
-from regqa.core.image import Grid, Image
+from regqa.core.image import IDENTITY, Grid, Image
 from regqa.core.lanes import load4
 from regqa.core.sampling import cell_at, is_inside, label_in, number_in
-from regqa.core.transform import PointMap
+from regqa.core.transform import PointMap, Transform
 
 SLAB_VOXELS = 1 << 20
 
@@ -49,6 +49,11 @@ def warp_image(moving: Image, transform: PointMap, grid: Grid, outside: float) -
 
 def warp_labels(moving: Image, transform: PointMap, grid: Grid) -> Image:
     return Image(warp_series([moving], transform, grid)[0], grid)
+
+
+def labels_on(labels: Image, grid: Grid) -> Image:
+    """Where they are, on another grid."""
+    return warp_labels(labels, Transform.from_matrix(IDENTITY, grid), grid)
 
 
 def warp_series(volumes: Sequence[Image], transform: PointMap, grid: Grid, outside: float = 0.0) -> np.ndarray:

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # loads ndimage when it is first used, which a run with nothing to do never does
 
-from regqa.core.image import IDENTITY, Grid, Image
+from regqa.core.image import Grid, Image
 from regqa.core.overlap import dice_between, label_sizes
-from regqa.core.resample import warp_labels
-from regqa.core.transform import Transform
+from regqa.core.resample import labels_on
 from regqa.fusion.lessons import Judged
 from regqa.fusion.masks import MaskMeter, MaskSigns
 from regqa.fusion.scorer import Scorer
@@ -87,7 +86,7 @@ def _measure(masks: np.ndarray, judged: Judged, scorer: Scorer | None) -> tuple[
 
 
 def _moved(mask: np.ndarray, start: Grid, end: Grid) -> np.ndarray:
-    return warp_labels(Image(mask.astype(np.int32), start), Transform.from_matrix(IDENTITY, end), end).voxels > 0
+    return labels_on(Image(mask.astype(np.int32), start), end).voxels > 0
 
 
 def _without_strays(mask: np.ndarray, plausible: np.ndarray) -> np.ndarray:

@@ -50,7 +50,7 @@ def report(
         reviews = subjects.checked(subjects.reviews) if output else subjects.refresh()
         wishes = Wishes(results, scans, reviews)
         asked = list(dict.fromkeys(wishes.asked_for(show)))
-        commands = Commands(cohort, layout, survey, None if atlases is None else list(atlases))
+        commands = Commands(cohort, layout, results.registrations, None if atlases is None else list(atlases))
         study = (contents := Contents(results, wishes, subjects, commands)).study()
         room = max(_PAGE_BYTES - len(json.dumps(study)), _LEAST_FOR_PICTURES)
         views = draw_views(results, subjects, list(dict.fromkeys(asked + wishes.in_order())), len(asked), room, workers)

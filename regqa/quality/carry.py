@@ -38,6 +38,10 @@ class Atlas:
             volumes[label] = len(voxels) * labels.grid.voxel_volume
         return cls(Image(np.rint(grey.voxels * GREY_LEVELS) / GREY_LEVELS, grey.grid), labels, sample_points, volumes)
 
+    def labels_at(self, positions: np.ndarray) -> np.ndarray:
+        """`positions` are in its grey, and are used up."""
+        return sample_labels(self.labels.voxels, reindex(positions, self.grey.grid, self.labels.grid))
+
 
 @dataclass(frozen=True, eq=False)
 class Carried:
@@ -62,5 +66,4 @@ def carry(atlas: Atlas, positions: np.ndarray, target: Image, on_the_way: np.nda
     if on_the_way is not None:
         covered &= on_the_way
     curve, _ = grey_curve(*paired_greys(grey, target.voxels, covered))
-    labels = sample_labels(atlas.labels.voxels, reindex(positions, atlas.grey.grid, atlas.labels.grid))
-    return Carried(labels, apply_curve(grey, curve), covered)
+    return Carried(atlas.labels_at(positions), apply_curve(grey, curve), covered)

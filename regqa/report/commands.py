@@ -10,7 +10,7 @@ from regqa.io.files import PathLike, split_part
 from regqa.io.image_files import METAIMAGE, MGH, NRRD, suffix_of
 from regqa.study.facts import CACHE_FOLDER
 from regqa.study.layout import Layout
-from regqa.study.survey import Survey
+from regqa.study.pair_folder import CohortPairs
 
 _VIEWABLE = (*nifti.SUFFIXES, *NRRD, *METAIMAGE, *analyze.SUFFIXES, *MGH)  # that both viewers open
 
@@ -19,7 +19,7 @@ _VIEWABLE = (*nifti.SUFFIXES, *NRRD, *METAIMAGE, *analyze.SUFFIXES, *MGH)  # tha
 class Commands:
     cohort: PathLike
     layout: Layout
-    survey: Survey
+    registrations: CohortPairs
     atlases: list[str] | None
 
     @property
@@ -38,8 +38,9 @@ class Commands:
         return _in_viewers(steps, [image, *["-s"] * len(maps), *maps], code)
 
     def to_compare(self, moving: str, fixed: str) -> dict[str, str]:
-        (steps, image), scans, warped = self._viewable(fixed), self.survey.cohort, self._scratch / "warped.nii.gz"
-        pair, reference = self.layout.pairs / moving / f"{fixed}.npz", scans.scan(fixed).image
+        (steps, image), scans = self._viewable(fixed), self.registrations.survey.cohort
+        pair, warped = self.registrations.folder.file(moving, fixed), self._scratch / "warped.nii.gz"
+        reference = scans.scan(fixed).image
         warp = _command("regqa", "warp", scans.scan(moving).image, pair, "--reference", reference, "-o", warped)
         layers = f"background={_loading('Volume', image)}, foreground={_loading('Volume', warped)}"
         code = f"slicer.util.setSliceViewerLayers({layers}, foregroundOpacity=0.5)"
@@ -52,7 +53,7 @@ class Commands:
 
     def _viewable(self, name: str) -> tuple[list[str], Path]:
         """The commands that make such a file, and the file. Those inside a DICOM folder may bear the patient's name."""
-        image = self.survey.cohort.scan(name).image
+        image = self.registrations.survey.cohort.scan(name).image
         if suffix_of(image) in _VIEWABLE and not split_part(image)[1]:
             return [], image
         return [_command("regqa", "convert", image, "-o", copy := self._scratch / "scan.nii.gz")], copy

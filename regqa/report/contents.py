@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from regqa.io.cohorts import TEMPLATE, Cohort
+from regqa.io.cohorts import TEMPLATE
 from regqa.report.commands import Commands
 from regqa.report.results import Results
 from regqa.report.scans import JudgedScan
@@ -34,11 +34,11 @@ class Contents:
         survey, errors = self.results.registrations.survey, self.results.errors.worst_first
         is_ct = 2 * sum(facts.is_hounsfield for facts in survey.facts) > len(survey.facts)
         known = [each.error_mm for _, each in errors if not math.isnan(each.error_mm)]
-        places = self._cohort.places
+        places = self.results.cohort.places
         return {
             "key": self.subjects.study,
-            "ids": self._cohort.ids,
-            "template": TEMPLATE if self._cohort.has_template else None,
+            "ids": self.results.cohort.ids,
+            "template": TEMPLATE if self.results.cohort.has_template else None,
             "radiological": is_ct or survey.facts[0].ndim == 2,  # so that a picture looks as it does anywhere else
             "hotError": float(f"{max(_HOT * float(np.median(known or [1])), 0.01):.1g}"),
             "commands": {"accept": self.commands.accept, "report": self.commands.report},
@@ -60,10 +60,6 @@ class Contents:
             commands = {"commands": self.commands.to_compare(wish.moving, wish.fixed)} if wish.moving else {}
             listed[str(wish)] = view | {"layers": layers, **commands}
         return listed, list(blocks)
-
-    @property
-    def _cohort(self) -> Cohort:
-        return self.results.registrations.survey.cohort
 
     def _labels(self) -> list[dict[str, Any]]:
         volumes: dict[int, dict[str, float]] = {value: {} for value in self.results.legend.names}
@@ -91,7 +87,7 @@ class Contents:
             "focus": scan.labels.focus,
             "doubted": scan.labels.doubted,
             "drawnBy": self._drawn_by(name),
-            "isAtlas": bool(self._cohort.scan(name).labels),
+            "isAtlas": bool(self.results.cohort.scan(name).labels),
             "isPredicted": name in self.results.scores,
             "sampled": self._sampled.get(name),
             "labels": [
@@ -120,7 +116,7 @@ class Contents:
             return "the atlas's labels"
         if rows[0].edited:
             return "the edited segmentation"
-        return "the template's labels" if self._cohort.has_template else "regqa's segmentation"
+        return "the template's labels" if self.results.cohort.has_template else "regqa's segmentation"
 
 
 def _short(number: float) -> float | None:

@@ -12,10 +12,9 @@ import numpy as np
 
 from regqa.core.assessment import Assessment
 from regqa.core.errors import RegqaError, WriteError
-from regqa.core.image import IDENTITY, Image
+from regqa.core.image import Image
 from regqa.core.overlap import restore_labels
-from regqa.core.resample import warp_labels
-from regqa.core.transform import Transform
+from regqa.core.resample import labels_on
 from regqa.execution.workers import Failure, Workers
 from regqa.io.cohorts import TEMPLATE
 from regqa.io.files import fingerprint, stamp_of, write_text
@@ -93,10 +92,6 @@ class _Drawer:
     def _artist(self) -> _Artist:
         return _Artist(Study(self.results.registrations), Template.find(self.results.layout.pairs))
 
-    @cached_property
-    def _copied(self) -> set[str]:
-        return {name for name, review in self.subjects.reviews.items() if review.atlas}
-
     def _order(self, wish: Wish) -> _Order:
         results, registrations = self.results, self.results.registrations
         cohort, template = registrations.survey.cohort, self._artist.template
@@ -108,9 +103,9 @@ class _Drawer:
             return _Order(wish, recipe, voxels if wish.fixed == TEMPLATE else voxels // 2, assessment=assessment)
         name, place = wish.fixed, cohort.places[wish.fixed]
         segmentation = SegmentFolder(results.layout.segmentations).file(name) if name in results.segments else None
-        subject = self.subjects.of(name)
+        subject, review = self.subjects.of(name), self.subjects.reviews.get(name)
         # An atlas that was made of a prediction shows that, and not the copy, since a decision would be on that.
-        prediction = subject.file if name in results.scores or (name in self._copied and not segmentation) else None
+        prediction = subject.file if name in results.scores or (review and review.atlas and not segmentation) else None
         ranking = results.atlases.rankings.get(name) if results.atlases else None
         ranked = [cohort.places.get(row.atlas, place) for row in ranking] if ranking else cohort.atlases
         voters = tuple(atlas for atlas in ranked if registrations.has(atlas, place))[:_VOTERS]
@@ -173,6 +168,4 @@ def _draw(artist: _Artist, order: _Order) -> View:
 
 def _on_scan(labels: Image, scan: Image) -> Image:
     """An editor may have cropped it."""
-    if labels.grid.matches(scan.grid):
-        return labels
-    return warp_labels(labels, Transform.from_matrix(IDENTITY, scan.grid), scan.grid)
+    return labels if labels.grid.matches(scan.grid) else labels_on(labels, scan.grid)

@@ -23,7 +23,7 @@ _SHADES = 16
 def render_page(
     results: Results, scans: list[JudgedScan], study: dict[str, Any], views: dict[str, View], blocks: list[str]
 ) -> str:
-    cohort = results.registrations.survey.cohort
+    cohort = results.cohort
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("regqa.report"),
         autoescape=True,
@@ -48,7 +48,7 @@ def render_page(
 
 
 def _about_atlases(results: Results, atlases: AtlasResults, scans: list[JudgedScan]) -> dict[str, object]:
-    cohort, rankings = results.registrations.survey.cohort, atlases.rankings
+    cohort, rankings = results.cohort, atlases.rankings
     targets = [scan.row for scan in scans if scan.row.id in rankings]
     sound = [row.id for row in targets if row.verdict is Verdict.GOOD]
     unlabelled = {cohort.places[name]: rankings[name][0].dice for name in sound if not cohort.scan(name).labels}

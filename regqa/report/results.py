@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from regqa.core.errors import RegqaError
 from regqa.core.messages import log, some_of
+from regqa.io.cohorts import Cohort
 from regqa.io.legends import Legend
 from regqa.io.tables import read_table
 from regqa.quality.flags import suspect_atlases
@@ -69,6 +70,10 @@ class Results:
         if (template := Template.find(layout.pairs)) and template.labels:
             return _with_template_labels(layout, registrations, errors)
         return cls(layout, registrations, errors)
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.registrations.survey.cohort
 
     @cached_property
     def label_rows(self) -> dict[str, list[LabelRow]]:

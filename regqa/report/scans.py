@@ -24,7 +24,7 @@ class JudgedScan(NamedTuple):
 
 def judge_study(results: Results) -> list[JudgedScan]:
     """Worst first."""
-    scans, has_template = [], results.registrations.survey.cohort.has_template
+    scans, has_template = [], results.cohort.has_template
     judge = LabelJudge(results, results.atlases) if results.atlases else None
     for name, registered in sorted(_by_registrations(results).items(), key=lambda each: -np.nan_to_num(each[1].risk)):
         labels, fused = (
@@ -41,7 +41,7 @@ def judge_study(results: Results) -> list[JudgedScan]:
 
 def _by_registrations(results: Results) -> dict[str, Assessment]:
     """Against a template a scan is as good as its registration to it."""
-    cohort, pairs = results.registrations.survey.cohort, results.errors.pairs
+    cohort, pairs = results.cohort, results.errors.pairs
     if cohort.has_template:
         return {moving: each for (moving, fixed), each in pairs.items() if fixed == TEMPLATE}
     if pairs:

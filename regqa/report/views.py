@@ -11,8 +11,8 @@ from regqa.core.assessment import Assessment
 from regqa.core.box_filter import box_mean
 from regqa.core.choices import Verdict
 from regqa.core.image import IDENTITY, Grid, Image, bounding_region
-from regqa.core.resample import resize, sample_labels, warp_image, warp_labels, within
-from regqa.core.transform import Transform, reindex
+from regqa.core.resample import labels_on, resize, warp_image, within
+from regqa.core.transform import Transform
 from regqa.io.storage import Storage
 from regqa.organs.hounsfield import why_not_hounsfield
 from regqa.quality.carry import Atlas
@@ -40,7 +40,7 @@ class Stage:
         return grey_layer(self.laid_out(voxels), why_not_hounsfield(source) is None)
 
     def labels(self, labels: Image) -> Layer:
-        return label_layer(self.laid_out(warp_labels(labels, self.identity, self.grid).voxels))
+        return label_layer(self.laid_out(labels_on(labels, self.grid).voxels))
 
     def laid_out(self, voxels: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(voxels.transpose(self._order))
@@ -57,10 +57,6 @@ class Stage:
             "line": int(sizes[self._order[2]]),
             "layers": {"grey": self.grey(resize(self.scan, self.grid).voxels, self.scan), **layers},
         }
-
-    @cached_property
-    def identity(self) -> Transform:
-        return Transform.from_matrix(IDENTITY, self.grid)
 
     @property
     def _has_sides(self) -> bool:
@@ -114,7 +110,8 @@ def registration_view(
     layers = {"moving": stage.grey(warped.voxels, moving)}
     if errors := assessment.errors:
         known = Image(np.nan_to_num(errors.voxels), errors.grid)
-        layers["error"] = heat_layer(stage.laid_out(warp_image(known, stage.identity, stage.grid, 0).voxels))
+        same = Transform.from_matrix(IDENTITY, stage.grid)
+        layers["error"] = heat_layer(stage.laid_out(warp_image(known, same, stage.grid, 0).voxels))
     if labels:
         layers["labels"] = stage.labels(labels)
     return stage.view(layers, where_to_look(stage.grid, assessment))
@@ -138,5 +135,4 @@ def where_to_look(grid: Grid, assessment: Assessment) -> np.ndarray:
 def _vote(atlas: Atlas, transform: Transform, grid: Grid) -> np.ndarray:
     positions = transform.trace(grid, atlas.grey.grid)
     in_view = within(atlas.grey.grid.shape, positions)
-    labels = sample_labels(atlas.labels.voxels, reindex(positions, atlas.grey.grid, atlas.labels.grid))
-    return np.where(in_view, labels.astype(np.int16), np.int16(-1))
+    return np.where(in_view, atlas.labels_at(positions).astype(np.int16), np.int16(-1))

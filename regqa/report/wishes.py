@@ -37,7 +37,7 @@ class Wishes:
 
     def of_scan(self, name: str) -> list[Wish]:
         """The one that says most comes first."""
-        cohort = self.results.registrations.survey.cohort
+        cohort = self.results.cohort
         labels = [Wish(name)] * bool(name in self.results.segments or cohort.scan(name).labels)
         pair = [self._telling_pairs[name]] if name in self._telling_pairs else []
         return (pair + labels if cohort.has_template else labels + pair) or [Wish(name)]
@@ -83,7 +83,7 @@ class Wishes:
     def _waiting(self) -> list[str]:
         """A sound atlas needs no decision."""
         decided = {name for name, review in self.reviews.items() if review.mark and not review.out_of_date}
-        atlases = {scan.id for scan in self.results.registrations.survey.cohort.scans if scan.labels}
+        atlases = {scan.id for scan in self.results.cohort.scans if scan.labels}
         sound = {name for name in atlases - self.results.segments.keys() if self._verdicts.get(name) is Verdict.GOOD}
         return [name for name in self._verdicts if name not in decided and name not in sound]
 
@@ -95,7 +95,7 @@ class Wishes:
     @cached_property
     def _pairs(self) -> dict[tuple[str, str], Verdict]:
         """Those that were made, worst first."""
-        registrations, places = self.results.registrations, self.results.registrations.survey.cohort.places
+        registrations, places = self.results.registrations, self.results.cohort.places
         return {
             (moving, fixed): each.verdict
             for (moving, fixed), each in self.results.errors.worst_first
@@ -105,7 +105,7 @@ class Wishes:
     @cached_property
     def _telling_pairs(self) -> dict[str, Wish]:
         """For each scan its worst registration that is not another scan's fault, and of an atlas if it has any."""
-        cohort = self.results.registrations.survey.cohort
+        cohort = self.results.cohort
         chosen: dict[str, Wish] = {}
         if cohort.has_template:
             return {moving: Wish(fixed, moving) for moving, fixed in self._pairs if fixed == TEMPLATE}
@@ -120,7 +120,7 @@ class Wishes:
     def _worst_pairs(self) -> Iterator[Wish]:
         """Those that only close a template's loops are nobody's result."""
         seen: Counter[str] = Counter()
-        for pair, verdict in () if self.results.registrations.survey.cohort.has_template else self._pairs.items():
+        for pair, verdict in () if self.results.cohort.has_template else self._pairs.items():
             if verdict is Verdict.GOOD or seen.total() == 2 * _WORST_PAIRS:
                 return
             if all(seen[name] < _SHOWINGS for name in pair):

@@ -49,7 +49,7 @@ def as_atlases(reviews: list[Review], cohort: PathLike, subjects: Subjects) -> l
     segmented = [each.id for each in wanted if each.id not in predicted and each.id in recorded]
     untouched = [name for name in segmented if folder.is_mostly_own(recorded[name])]
     _warn_of_teaching(untouched, [name for name in segmented if name not in untouched], predicted)
-    if all(scan.labels or scan.id in {each.id for each in wanted} for scan in copier.survey.cohort.scans):
+    if {scan.id for scan in copier.survey.cohort.scans if not scan.labels} <= {each.id for each in wanted}:
         log.warning("no scan is left to segment, so until you add some, your own atlases will play the target in turn")
     copied = {each.id: copier.copy(each)._replace(automatic=each.id in untouched + predicted) for each in wanted}
     return [copied.get(each.id, each) for each in reviews]

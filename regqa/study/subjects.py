@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import uuid
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -43,6 +43,7 @@ class Subjects:
 
     layout: Layout
     cohort: Cohort
+    _known: dict[str, Subject] = field(default_factory=dict, compare=False)  # each file is hashed once
 
     @cached_property
     def study(self) -> str:
@@ -76,8 +77,10 @@ class Subjects:
         return SegmentFolder(self.layout.segmentations).recorded_rows()
 
     def of(self, name: str) -> Subject:
-        file = self._file(name)
-        return Subject(file, checksum(*files_of(file)) if file else "", self._plan.basis(name, self.has_template))
+        if name not in self._known:
+            file, basis = self._file(name), self._plan.basis(name, self.has_template)
+            self._known[name] = Subject(file, checksum(*files_of(file)) if file else "", basis)
+        return self._known[name]
 
     def edits_elsewhere(self, name: str) -> list[Path]:
         """Files of the scan that someone has changed, and that a decision on it is not about."""
